@@ -39,29 +39,29 @@ type Layout struct {
 	ByClient bool
 }
 
-// score is a node's place in a bucket's order, lowest first.
-func (l Layout) score(bucket int, node netip.Addr) uint64 {
-	key := rendezvous.Score(rendezvous.Hash(l.Address.AsSlice()), uint64(bucket))
-	return rendezvous.Score(key, rendezvous.Hash(node.AsSlice()))
-}
-
 // order is rendezvous hashing. It ignores weights, and a node that comes or
 // goes never reorders the others, so nodes that disagree still walk the same way.
-func (l Layout) order(bucket int) []Member {
+// next is where the members after self begin. A node that is no member keeps
+// its place, for those that still take it for one.
+func (l Layout) order(bucket int, self netip.Addr) (order []Member, next int) {
+	key := rendezvous.Score(rendezvous.Hash(l.Address.AsSlice()), uint64(bucket))
+	score := func(node netip.Addr) uint64 { return rendezvous.Score(key, rendezvous.Hash(node.AsSlice())) }
 	type ranked struct {
 		Member
 		score uint64
 	}
-	all := make([]ranked, len(l.Members))
+	all, own := make([]ranked, len(l.Members)), score(self)
 	for i, m := range l.Members {
-		all[i] = ranked{m, l.score(bucket, m.Node)}
+		if all[i] = (ranked{m, score(m.Node)}); all[i].score <= own {
+			next++
+		}
 	}
 	slices.SortFunc(all, func(a, b ranked) int { return cmp.Compare(a.score, b.score) })
-	order := make([]Member, len(all))
+	order = make([]Member, len(all))
 	for i := range all {
 		order[i] = all[i].Member
 	}
-	return order
+	return order, next
 }
 
 // For returns one node's part, or nil if it has nobody to pass anything to.
@@ -75,15 +75,12 @@ func (l Layout) For(self netip.Addr) *dataplane.Relay {
 	}
 	var heads, afters []netip.Addr
 	for bucket := range orders {
-		orders[bucket] = l.order(bucket)
-		walk := orders[bucket][:min(walkLength, len(l.Members))]
-		// A node that is no member keeps its place, for those that still take it for one.
+		order, next := l.order(bucket, self)
 		var after netip.Addr
-		own := l.score(bucket, self)
-		if i := slices.IndexFunc(walk, func(m Member) bool { return l.score(bucket, m.Node) > own }); i >= 0 {
-			after = walk[i].Node
+		if next < min(walkLength, len(order)) {
+			after = order[next].Node
 		}
-		heads, afters = append(heads, walk[0].Node), append(afters, after)
+		orders[bucket], heads, afters = order, append(heads, order[0].Node), append(afters, after)
 	}
 	hops := func(nodes []netip.Addr) []netip.Addr {
 		if nodes = slices.Clone(nodes); len(slices.Compact(slices.Clone(nodes))) == 1 {
