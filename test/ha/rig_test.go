@@ -62,8 +62,7 @@ func newRig(t testing.TB) *rig {
 	r.RestoreEvenkeel()
 	// Otherwise four nodes share one daemon's claim on busy cores, and an agent
 	// gets far less than it requests.
-	r.Cleanup(func(context.Context) error { return r.Lab.Unfavour() })
-	r.Must(r.Lab.FavourTraffic())
+	r.FavourTraffic()
 	r.Must(errors.Join(r.Lab.Plug(r.router, routerNumber), r.router.EnableForwarding()))
 	for name, value := range map[string]string{"fib_multipath_hash_policy": "1", "conf/all/send_redirects": "0", "conf/lab/send_redirects": "0"} {
 		r.Must(r.router.Sysctl("net/ipv4/"+name, value))

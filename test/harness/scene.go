@@ -73,6 +73,13 @@ func (s *Scene) Cleanup(undo func(context.Context) error) {
 	})
 }
 
+// FavourTraffic is [lab.Lab.FavourTraffic] until the test ends.
+func (s *Scene) FavourTraffic() {
+	s.T.Helper()
+	s.Cleanup(func(context.Context) error { return s.Lab.Unfavour() })
+	s.Must(s.Lab.FavourTraffic())
+}
+
 // Must ends the test on an error.
 func (s *Scene) Must(err error) {
 	s.T.Helper()

@@ -3,7 +3,6 @@
 package release
 
 import (
-	"context"
 	"flag"
 	"fmt"
 	"path/filepath"
@@ -42,8 +41,7 @@ func TestUpgradeDowngradeAndUpgradeLoseNothing(t *testing.T) {
 	run(t, checkout, "git", "archive", "--output", filepath.Join(source, "source.tar"), *earlier)
 	run(t, source, "tar", "-xf", "source.tar")
 	old, current := loadBuild(scene, source, "earlier"), loadBuild(scene, checkout, "current")
-	scene.Cleanup(func(context.Context) error { return scene.Lab.Unfavour() })
-	scene.Must(scene.Lab.FavourTraffic())
+	scene.FavourTraffic()
 
 	old.install(scene)
 	apps := []*harness.App{

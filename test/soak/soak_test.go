@@ -95,8 +95,7 @@ func chartValues() []string {
 
 func begin(t *testing.T) *day {
 	d := &day{Scene: cluster.Scene(t)}
-	d.Cleanup(func(context.Context) error { return d.Lab.Unfavour() })
-	d.Must(d.Lab.FavourTraffic())
+	d.FavourTraffic()
 	if *announcers != roster.DefaultAnnouncers {
 		d.Upgrade(chartValues()...)
 		d.AwaitEvenkeel()
