@@ -31,6 +31,9 @@ func ComponentLabels(component string) map[string]string {
 // LabelNodeHash ties a Drain or a BalancerReport to its node.
 const LabelNodeHash = "evenkeel.io/node-hash"
 
+// LabelWebhookHalf puts a controller replica behind one of the webhook's two Services.
+const LabelWebhookHalf = "evenkeel.io/webhook-half"
+
 // GateReachable is the readiness gate, and the pod condition that opens it.
 const GateReachable = "evenkeel.io/reachable"
 

@@ -21,6 +21,8 @@ protection:
   maxDrainTimeoutSeconds: 3600
   # Delay the deletion of a pod that lacks the hook until it has drained.
   stall: true
+  # Ask two halves of the controller's replicas about each new pod, so that one dead replica misses none.
+  splitWebhook: true
   # Make autoscalers and drains wait until a node has no traffic, for at most so long.
   holdNodes: true
   nodeDrainTimeoutSeconds: 120

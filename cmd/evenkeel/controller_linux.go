@@ -42,7 +42,7 @@ func newControllerCommand() *cobra.Command {
 	flags.StringVar(&options.Webhook.Pod, "pod-name", "", "the name of this pod")
 	flags.StringVar(&options.StatusAddress, "status-address", ":19735", "where to serve /metrics, /livez and /readyz")
 	flags.StringVar(&options.Webhook.Address, "webhook-address", ":9443", "where to serve the webhook")
-	flags.StringVar(&options.Webhook.Service, "webhook-service", "evenkeel-webhook", "the Service through which the webhook is called")
+	flags.StringVar(&options.Webhook.Service, "webhook-service", "evenkeel-webhook", "the Service of all replicas; those of the two halves add -a and -b to its name")
 	flags.StringVar(&options.Webhook.Configuration, "webhook-configuration", "evenkeel", "the MutatingWebhookConfiguration whose caBundle to keep")
 	flags.DurationVar(&options.Webhook.CertificateLifetime, "certificate-lifetime", 30*24*time.Hour, "how long a webhook certificate lasts; it is renewed halfway")
 	flags.StringVar((*string)(&options.DefaultClass), "default-class", string(controller.DefaultClassAuto),

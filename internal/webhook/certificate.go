@@ -25,13 +25,13 @@ const (
 	newcomer = 2 * time.Minute
 )
 
-func newCertificate(pod, host string, now time.Time, lifetime time.Duration) (*tls.Certificate, error) {
+func newCertificate(pod string, hosts []string, now time.Time, lifetime time.Duration) (*tls.Certificate, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: pod}, DNSNames: []string{host},
+		Subject: pkix.Name{CommonName: pod}, DNSNames: hosts,
 		NotBefore: now.Add(-backdating), NotAfter: now.Add(lifetime),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
@@ -68,8 +68,9 @@ func mergeBundle(bundle []byte, pod string, own []*x509.Certificate, podExists f
 
 // keyring is one replica's certificates.
 type keyring struct {
-	pod, host string
-	lifetime  time.Duration
+	pod      string
+	hosts    []string
+	lifetime time.Duration
 	// serving is nil until the first certificate has settled in the bundle.
 	serving, next *tls.Certificate
 	// publishedAt is when next was first seen there.
@@ -92,7 +93,7 @@ func (k *keyring) advance(now time.Time, published bool) ([]*x509.Certificate, e
 	}
 	switch newest := cmp.Or(k.next, k.serving); {
 	case newest == nil || now.Sub(issuedAt(newest.Leaf)) > k.lifetime/2:
-		next, err := newCertificate(k.pod, k.host, now, k.lifetime)
+		next, err := newCertificate(k.pod, k.hosts, now, k.lifetime)
 		if err != nil {
 			return nil, err
 		}

@@ -24,7 +24,7 @@ func verify(c *x509.Certificate, bundle []byte, now time.Time) error {
 
 func TestMergeBundle(t *testing.T) {
 	issue := func(pod string, age time.Duration) *x509.Certificate {
-		c, err := newCertificate(pod, host, noon.Add(-age), 24*time.Hour)
+		c, err := newCertificate(pod, []string{host}, noon.Add(-age), 24*time.Hour)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -70,7 +70,7 @@ func TestMergeBundle(t *testing.T) {
 func TestRotationServesOnlyWhatTheBundleVouchesFor(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		const lifetime = 20 * time.Minute
-		keys := keyring{pod: "me", host: host, lifetime: lifetime}
+		keys := keyring{pod: "me", hosts: []string{host}, lifetime: lifetime}
 		var bundle []byte
 		var served []*x509.Certificate
 		published, outages := false, 0
@@ -102,7 +102,7 @@ func TestRotationServesOnlyWhatTheBundleVouchesFor(t *testing.T) {
 
 func FuzzAnyBundleSettlesAfterOneMerge(f *testing.F) {
 	now, exists := time.Now(), func(string) bool { return true }
-	other, err := newCertificate("other", "host", now, time.Hour)
+	other, err := newCertificate("other", []string{host}, now, time.Hour)
 	if err != nil {
 		f.Fatal(err)
 	}

@@ -138,7 +138,7 @@ func (s *Server) Run(ctx context.Context) error {
 }
 
 func (s *Server) keepTrusted(ctx context.Context) {
-	keys := keyring{pod: s.options.Pod, host: s.options.Service + "." + s.options.Namespace + ".svc", lifetime: s.options.CertificateLifetime}
+	keys := keyring{pod: s.options.Pod, hosts: hostNames(s.options.Service, s.options.Namespace), lifetime: s.options.CertificateLifetime}
 	published := false
 	for {
 		var err error
@@ -170,6 +170,10 @@ func (s *Server) publish(ctx context.Context, keys *keyring, published bool) (bo
 
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
+	// It comes first, so that no replica is ready outside both halves.
+	if err := s.joinHalf(ctx); err != nil {
+		return false, kube.IgnoreStale(err)
+	}
 	var config configuration
 	if err := s.client.Get(ctx, client.ObjectKey{Name: s.options.Configuration}, &config); err != nil {
 		return false, err

@@ -19,6 +19,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -155,8 +156,13 @@ func checkTrusted(s *harness.Scene, config admissionv1.WebhookClientConfig) erro
 			trusted[endpoint.TargetRef.Name] = true
 		}
 	}
-	if want := len(s.PodsOf(harness.Controller)); len(trusted) != want {
-		return fmt.Errorf("%d of %d replicas are endpoints", len(trusted), want)
+	target := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}}
+	s.Refresh(target)
+	selected := harness.Filter(s.PodsOf(harness.Controller), func(pod *corev1.Pod) bool {
+		return labels.SelectorFromSet(target.Spec.Selector).Matches(labels.Set(pod.Labels))
+	})
+	if len(trusted) == 0 || len(trusted) != len(selected) {
+		return fmt.Errorf("service/%s has %d of its %d replicas as endpoints", service.Name, len(trusted), len(selected))
 	}
 	return nil
 }

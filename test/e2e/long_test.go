@@ -61,7 +61,7 @@ func TestCertificatesRotateWithoutAFailedCall(t *testing.T) {
 			return errors.New("a pod went unprotected")
 		}
 		scene.Refresh(config)
-		return checkTrusted(scene, config.Webhooks[0].ClientConfig)
+		return errors.Join(checkTrusted(scene, config.Webhooks[0].ClientConfig), checkTrusted(scene, config.Webhooks[1].ClientConfig))
 	})
 }
 

@@ -26,7 +26,7 @@ func TestOnlyWhoKnowsTheTokenCanAskForAStall(t *testing.T) {
 	scene := parallel(t)
 	config := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "evenkeel"}}
 	scene.Refresh(config)
-	target, roots := config.Webhooks[1].ClientConfig, x509.NewCertPool()
+	target, roots := config.Webhooks[len(config.Webhooks)-1].ClientConfig, x509.NewCertPool()
 	roots.AppendCertsFromPEM(target.CABundle)
 	caller := http.Client{Transport: &http.Transport{
 		DialContext: scene.Lab.Control().DialContext, DisableKeepAlives: true,

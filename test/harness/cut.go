@@ -56,13 +56,27 @@ func (a *App) cut(forwarded, local string) (heal func()) {
 	if local != "" {
 		chains += chain("output", local)
 	}
+	return a.filter(table, chains)
+}
+
+// SilenceWebhook drops the calls to a controller replica that stays ready, as
+// one does for a while on a dead node.
+func (s *Scene) SilenceWebhook(replica *corev1.Pod) (heal func()) {
+	s.T.Helper()
+	return s.filter("table ip cut_webhook",
+		"chain forward { type filter hook forward priority -10; ip daddr "+replica.Status.PodIP+" tcp dport 9443 drop; }\n")
+}
+
+// filter gives every node a table, until it is healed or the test ends.
+func (s *Scene) filter(table, chains string) (heal func()) {
+	s.T.Helper()
 	// Adding the table first makes its deletion repeatable.
-	remove := func(ctx context.Context) error { return a.nft(ctx, "add "+table+"\ndelete "+table+"\n") }
-	a.Cleanup(remove)
-	a.Must(a.nft(a.T.Context(), table+" {\n"+chains+"}\n"))
+	remove := func(ctx context.Context) error { return s.nft(ctx, "add "+table+"\ndelete "+table+"\n") }
+	s.Cleanup(remove)
+	s.Must(s.nft(s.T.Context(), table+" {\n"+chains+"}\n"))
 	return func() {
-		a.T.Helper()
-		a.Must(remove(a.T.Context()))
+		s.T.Helper()
+		s.Must(remove(s.T.Context()))
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/evenkeel-lb/evenkeel/test/harness"
+	"github.com/evenkeel-lb/evenkeel/test/lab"
 )
 
 // A pod that is gone is no target, so its series ends and never reads 0.
@@ -47,10 +48,14 @@ func TestPodsStartPastAWebhookThatCannotBeCalledAndAnAlertSaysSo(t *testing.T) {
 
 	// The controllers stay up, as they do behind a firewall.
 	config := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "evenkeel"}}
-	call := func(service string) func() {
-		return func() { config.Webhooks[0].ClientConfig.Service.Name = service }
+	callIn := func(namespace string) func() {
+		return func() {
+			for _, webhook := range config.Webhooks {
+				webhook.ClientConfig.Service.Namespace = namespace
+			}
+		}
 	}
-	editForNow(s, config, call("absent"), call("evenkeel-webhook"))
+	editForNow(s, config, callIn("absent"), callIn(lab.Namespace))
 	s.Eventually("the calls to fail", func() error {
 		pod := app.Spec.Pod("dry-run")
 		if s.Must(s.API.Create(t.Context(), pod, client.DryRunAll)); harness.HasGate(pod) {

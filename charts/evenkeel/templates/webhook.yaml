@@ -1,22 +1,32 @@
 {{- $this := list $ "controller" -}}
+{{- range $half := list "" "a" "b" }}
 apiVersion: v1
 kind: Service
 metadata:
-  name: evenkeel-webhook
-  namespace: {{ .Release.Namespace | quote }}
+  name: evenkeel-webhook{{ with $half }}-{{ . }}{{ end }}
+  namespace: {{ $.Release.Namespace | quote }}
   labels: {{- include "evenkeel.labels" $this | nindent 4 }}
 spec:
   selector: {{- include "evenkeel.selector" $this | nindent 4 }}
+    {{- with $half }}
+    evenkeel.io/webhook-half: {{ . }}
+    {{- end }}
   ports:
     - {name: webhook, port: 443, targetPort: webhook}
 ---
+{{- end }}
+{{- $calls := dict "pods" "evenkeel-webhook" }}
+{{- if and .Values.protection.splitWebhook (gt (int .Values.controller.replicas) 1) }}
+{{- $calls = dict "pods" "evenkeel-webhook-a" "pods-again" "evenkeel-webhook-b" }}
+{{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: evenkeel
   labels: {{- include "evenkeel.labels" $this | nindent 4 }}
 webhooks:
-  - name: pods.evenkeel.io
+  {{- range $name, $service := $calls }}
+  - name: {{ $name }}.evenkeel.io
     admissionReviewVersions: [v1]
     sideEffects: None
     # A pod without protection is better than no pod.
@@ -26,12 +36,13 @@ webhooks:
     reinvocationPolicy: IfNeeded
     # The controller fills in caBundle.
     clientConfig:
-      service: {name: evenkeel-webhook, namespace: {{ .Release.Namespace | quote }}, path: /pods}
+      service: {name: {{ $service }}, namespace: {{ $.Release.Namespace | quote }}, path: /pods}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE], scope: Namespaced}
     objectSelector:
       matchExpressions:
         - {key: app.kubernetes.io/name, operator: NotIn, values: [evenkeel]}
+  {{- end }}
   {{- if .Values.protection.stall }}
   {{- range $name, $rule := dict "deletions" (list "pods" "DELETE") "evictions" (list "pods/eviction" "CREATE") }}
   # It changes nothing, and is listed here to share the certificates.

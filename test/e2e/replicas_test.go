@@ -1,0 +1,51 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"sync/atomic"
+	"testing"
+
+	"golang.org/x/sync/errgroup"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/evenkeel-lb/evenkeel/test/harness"
+)
+
+func TestADeadControllerReplicaLeavesNoPodUnprotected(t *testing.T) {
+	scene := exclusive(t)
+	spec := harness.Spec{Namespace: scene.Namespace}
+	scene.Create(spec.Service())
+	scene.Must(scene.AwaitWebhook(t.Context(), spec))
+	if missed := countMissedPods(scene, spec); missed > 0 {
+		t.Errorf("%d pods went unprotected", missed)
+	}
+
+	scene.RestoreChart()
+	scene.Upgrade("protection.splitWebhook=false")
+	if countMissedPods(scene, spec) == 0 {
+		t.Error("with the switch off no pod went unprotected, so the test proves nothing")
+	}
+}
+
+// countMissedPods offers pods to the API server while each replica in turn is silent.
+func countMissedPods(s *harness.Scene, spec harness.Spec) int32 {
+	var missed atomic.Int32
+	for _, replica := range s.PodsOf(harness.Controller) {
+		heal := s.SilenceWebhook(replica)
+		var calls errgroup.Group
+		for range 16 {
+			calls.Go(func() error {
+				pod := spec.Pod("dry-run")
+				err := s.API.Create(s.T.Context(), pod, client.DryRunAll)
+				if !harness.IsProtected(pod) {
+					missed.Add(1)
+				}
+				return err
+			})
+		}
+		s.Must(calls.Wait())
+		heal()
+	}
+	return missed.Load()
+}
