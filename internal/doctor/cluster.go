@@ -87,7 +87,7 @@ const excludedCure = "Run kubectl label node NAME " + corev1.LabelNodeExcludeBal
 
 func (c *cluster) checkWebhook(f *findings) {
 	if c.webhookFault != "" {
-		f.add(DeadWebhook, "mutatingwebhookconfiguration/evenkeel", "The API server cannot call it, so new pods get no gate and no hold: "+c.webhookFault,
+		f.add(DeadWebhook, "mutatingwebhookconfiguration/evenkeel", "The API server cannot call it, so pods may go unprotected: "+c.webhookFault,
 			"Bring the controller's pods up, and let the control plane reach their port 9443. Then restart the pods that were created meanwhile.")
 	}
 }

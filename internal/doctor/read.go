@@ -126,7 +126,7 @@ func (c *cluster) readCluster(ctx context.Context, r *survey.Reader) {
 	r.Note("conntrack tables", c.readConntrack(ctx, r))
 }
 
-// tryWebhook has the API server itself call the webhook's Service.
+// tryWebhook has the API server itself call each of the webhook's Services.
 func tryWebhook(ctx context.Context, r *survey.Reader, namespace string) (fault string, err error) {
 	var config admissionv1.MutatingWebhookConfiguration
 	if err := r.API.Get(ctx, client.ObjectKey{Name: "evenkeel"}, &config); apierrors.IsNotFound(err) {
@@ -137,15 +137,23 @@ func tryWebhook(ctx context.Context, r *survey.Reader, namespace string) (fault 
 	if slices.ContainsFunc(config.Webhooks, func(w admissionv1.MutatingWebhook) bool { return len(w.ClientConfig.CABundle) == 0 }) {
 		return "its caBundle is empty", nil
 	}
-	err = r.Proxy("services", namespace, "https:evenkeel-webhook:webhook", "pods").Do(ctx).Error()
-	switch {
-	// The webhook takes only POST.
-	case apierrors.IsMethodNotSupported(err) || err == nil:
-		return "", nil
-	case apierrors.IsForbidden(err):
-		return "", err
+	tried := map[string]bool{}
+	for _, hook := range config.Webhooks {
+		target := hook.ClientConfig.Service
+		if target == nil || tried[target.Name] {
+			continue
+		}
+		tried[target.Name] = true
+		switch err := r.Proxy("services", namespace, "https:"+target.Name+":webhook", "pods").Do(ctx).Error(); {
+		// The webhook takes only POST.
+		case apierrors.IsMethodNotSupported(err) || err == nil:
+		case apierrors.IsForbidden(err):
+			return "", err
+		default:
+			return "service/" + target.Name + ": " + err.Error(), nil
+		}
 	}
-	return err.Error(), nil
+	return "", nil
 }
 
 // maxScrapes bounds the time that a large cluster takes.

@@ -3,7 +3,9 @@ package webhook
 import (
 	"context"
 	"fmt"
+	"slices"
 
+	admissionregistrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -50,8 +52,13 @@ func halfFor(self *corev1.Pod, replicas []corev1.Pod) string {
 	return halfA
 }
 
-// joinHalf labels this replica's pod, if it runs in one.
-func (s *Server) joinHalf(ctx context.Context) error {
+// joinHalf labels this replica's pod, if it runs in one and the halves are called.
+func (s *Server) joinHalf(ctx context.Context, config *configuration) error {
+	if !slices.ContainsFunc(config.Webhooks, func(hook admissionregistrationv1.MutatingWebhook) bool {
+		return hook.ClientConfig.Service != nil && hook.ClientConfig.Service.Name == s.options.Service+"-"+halfA
+	}) {
+		return nil
+	}
 	var self corev1.Pod
 	err := s.client.Get(ctx, client.ObjectKey{Namespace: s.options.Namespace, Name: s.options.Pod}, &self)
 	if err != nil || self.Labels[v1alpha1.LabelWebhookHalf] != "" {

@@ -170,13 +170,13 @@ func (s *Server) publish(ctx context.Context, keys *keyring, published bool) (bo
 
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	// It comes first, so that no replica is ready outside both halves.
-	if err := s.joinHalf(ctx); err != nil {
-		return false, kube.IgnoreStale(err)
-	}
 	var config configuration
 	if err := s.client.Get(ctx, client.ObjectKey{Name: s.options.Configuration}, &config); err != nil {
 		return false, err
+	}
+	// It comes first, so that no replica is ready outside both halves.
+	if err := s.joinHalf(ctx, &config); err != nil {
+		return false, kube.IgnoreStale(err)
 	}
 	podExists := func(name string) bool {
 		return !apierrors.IsNotFound(s.client.Get(ctx, client.ObjectKey{Namespace: s.options.Namespace, Name: name}, &corev1.Pod{}))

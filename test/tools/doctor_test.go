@@ -73,8 +73,8 @@ var provocations = []provocation{
 		node := s.Node("n1")
 		editForNow(s, node, func() { node.Labels[corev1.LabelNodeExcludeBalancers] = "" }, func() { delete(node.Labels, corev1.LabelNodeExcludeBalancers) })
 	}},
-	{doctor.DeadWebhook, "cannot call it", func(s *harness.Scene) {
-		svc := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: lab.Namespace, Name: "evenkeel-webhook"}}
+	{doctor.DeadWebhook, "service/evenkeel-webhook-b", func(s *harness.Scene) {
+		svc := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: lab.Namespace, Name: "evenkeel-webhook-b"}}
 		editForNow(s, svc, func() { svc.Spec.Selector["no"] = "pod" }, func() { delete(svc.Spec.Selector, "no") })
 	}},
 	{doctor.ComponentDown, "unknown flag", func(s *harness.Scene) {

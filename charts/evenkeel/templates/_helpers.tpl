@@ -27,6 +27,11 @@ labels: {{- include "evenkeel.selector" . | nindent 2 }}
 {{- /* The autoscaler would stop the node's daemons while they drain it. */}}
 {{- $_ := set $annotations "cluster-autoscaler.kubernetes.io/enable-ds-eviction" "false" }}
 {{- end }}
+{{- $replicas := int (index . 0).Values.controller.replicas }}
+{{- if and (eq (index . 1) "controller") (gt $replicas 2) }}
+{{- /* It makes a scale-down a rollout, which cannot leave one half of the webhook empty. */}}
+{{- $_ := set $annotations "evenkeel.io/replicas" (toString $replicas) }}
+{{- end }}
 {{- if eq (index . 1) "keeper" }}
 {{- /* It keeps no node from being chosen, and needs no place on another. */}}
 {{- $_ := set $annotations "cluster-autoscaler.kubernetes.io/daemonset-pod" "true" }}
