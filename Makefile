@@ -55,7 +55,8 @@ test-variant:
 	EVENKEEL_LAB_KUBERNETES=1.30.3 EVENKEEL_LAB_NETWORK=vxlan $(E2E) -timeout 25m -tags e2e ./test/e2e
 
 bench:
-	go test -count=1 -timeout 90m -tags e2e -run '^$$' -bench . -benchtime 10x ./test/bench
+	go test -count=1 -timeout 90m -tags e2e -run '^$$' -bench . -skip Rollout -benchtime 10x ./test/bench
+	go test -count=1 -timeout 90m -tags e2e -run '^$$' -bench Rollout -benchtime 5x ./test/bench
 	go test -count=1 -timeout 90m -tags e2e -run '^$$' -bench . -benchtime 1x ./test/proxy
 	go test -count=1 -timeout 90m -tags e2e -run '^$$' -bench . -benchtime 1x ./test/scale
 	go test -count=1 -run '^$$' -bench . -benchtime 10x ./internal/conntrack

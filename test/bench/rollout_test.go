@@ -14,8 +14,6 @@ import (
 	"github.com/evenkeel-lb/evenkeel/test/harness"
 )
 
-const rollouts = 3
-
 // BenchmarkRollout times a rollout under short requests, until the last old pod
 // is gone. Stock Kubernetes, behind HAProxy, needs a sleep to lose nothing.
 func BenchmarkRollout(b *testing.B) {
@@ -44,12 +42,13 @@ func timeRollouts(b *testing.B, app *harness.App, load drill.Load) {
 	load.Long = 0
 	traffic := app.Start(load)
 	var samples []time.Duration
-	for range rollouts {
+	for b.Loop() {
 		start := time.Now()
 		app.Restart().Await()
 		samples = append(samples, time.Since(start))
 	}
 	tally := traffic.Stop()
+	b.Log("each in turn:", samples)
 	report(b, "gone", samples)
 	b.ReportMetric(float64(tally.Lost()), "lost")
 	b.ReportMetric(float64(tally.Sent()), "sent")
