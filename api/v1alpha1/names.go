@@ -65,6 +65,8 @@ const (
 	AnnotationRelay = "evenkeel.io/relay"
 	// "false" passes a pod's refusal on to the client, leaves dead connections' conntrack entries alone, and lets node ports fall back on a pod that has just been released.
 	AnnotationRetryRefused = "evenkeel.io/retry-refused"
+	// "false" keeps a UDP flow with its terminating pod however long it is idle, so a client that uses the same port again can reach a pod that has stopped.
+	AnnotationExpireIdleUDP = "evenkeel.io/expire-idle-udp"
 	// "false" keeps pods in rotation while their node leaves.
 	AnnotationDrainWithNode = "evenkeel.io/drain-with-node"
 	// The addresses to ask for, one of each family, with a comma between them.

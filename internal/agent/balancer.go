@@ -182,7 +182,7 @@ func (b *balancer) situations(c *cluster, key client.ObjectKey, s *snapshot, pla
 		all = append(all, &situation{
 			node: c.node, service: s.service, address: address, endpoints: endpoints, usable: usable, check: check, notReady: c.notReady, dead: dead,
 			last:  report.FamilyView(&memory.last, address.Is6()),
-			retry: forwarding.RetryRefused && check.Kind != v1alpha1.HealthCheckNone && len(usable) > 1,
+			retry: forwarding.RetryRefused && check.Kind != v1alpha1.HealthCheckNone && len(usable) > 1, expireIdleUDP: forwarding.ExpireIdleUDP,
 		})
 	}
 	return all

@@ -11,6 +11,7 @@ import (
 
 	"github.com/evenkeel-lb/evenkeel/internal/announce"
 	"github.com/evenkeel-lb/evenkeel/internal/dataplane"
+	"github.com/evenkeel-lb/evenkeel/internal/lifecycle"
 	"github.com/evenkeel-lb/evenkeel/internal/relay"
 )
 
@@ -49,7 +50,9 @@ func newKernel(options Options, log *slog.Logger) *kernel {
 		self: options.NodeIP, agents: map[string]netip.Addr{}, absentees: absentees{},
 		layouts: map[netip.Addr]*relay.Layout{}, unreached: map[netip.Addr]bool{},
 	}
-	k.table = dataplane.NewTable(dataplane.Config{Table: Table, Priority: aheadOfProxy, MasqueradeMark: options.MasqueradeMark, Balancer: &dataplane.Balancer{}}, log)
+	k.table = dataplane.NewTable(dataplane.Config{
+		Table: Table, Priority: aheadOfProxy, MasqueradeMark: options.MasqueradeMark, Balancer: &dataplane.Balancer{}, UDPIdle: lifecycle.UDPIdle,
+	}, log)
 	if options.Relay {
 		k.tunnel = &relay.Tunnel{Node: options.NodeIP, Port: options.RelayPort}
 	}

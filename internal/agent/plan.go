@@ -37,7 +37,8 @@ type situation struct {
 	joining bool
 	// elsewhere is the best state among the members that other nodes use for their own pods.
 	elsewhere lifecycle.State
-	retry     bool
+	// retry and expireIdleUDP are the Service's switches, where they can apply.
+	retry, expireIdleUDP bool
 }
 
 type statuses = map[healthcheck.Key]healthcheck.Status
@@ -233,6 +234,9 @@ func (s *situation) frontend(found statuses, port corev1.ServicePort, inRotation
 		}
 		if rotation.Includes(verdict) || verdict.KeepsFlows() {
 			frontend.Serving = append(frontend.Serving, target)
+			if s.expireIdleUDP && e.Terminating {
+				frontend.Terminating = append(frontend.Terminating, target)
+			}
 		}
 	}
 	// The node's proxy takes its own clients to any pod, and their flows are not ours to clear.

@@ -181,6 +181,17 @@ func TestOneSwitchCoversRefusalsAndOrphans(t *testing.T) {
 	}
 }
 
+func TestOnlyATerminatingPodsIdleFlowsExpire(t *testing.T) {
+	for on, want := range map[bool]string{true: "[10.0.0.2:5353]", false: "[]"} {
+		s := twoPods()
+		s.expireIdleUDP, s.service.Spec.Ports = on, []corev1.ServicePort{dnsPort}
+		s.endpoints[1].Ready, s.endpoints[1].Terminating = false, true
+		if forwarding, _ := s.plan(probed(s.checks())); fmt.Sprint(forwarding[0].Terminating) != want {
+			t.Errorf("switched on: %t; got %+v", on, forwarding[0])
+		}
+	}
+}
+
 func TestRefusalsAreHiddenWhileAnotherPodCanAnswer(t *testing.T) {
 	for name, c := range map[string]struct {
 		policy    corev1.ServiceExternalTrafficPolicy

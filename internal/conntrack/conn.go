@@ -1,4 +1,4 @@
-// Package conntrack lists and deletes the kernel's tracked flows.
+// Package conntrack lists, shortens and deletes the kernel's tracked flows.
 //
 // It speaks ctnetlink itself because the Go libraries cannot ask the kernel to
 // filter a dump by address, and would decode a whole table to find one pod.
@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/mdlayher/netlink"
@@ -18,6 +19,7 @@ import (
 
 // Numbers from linux/netfilter/nfnetlink_conntrack.h and nf_conntrack_netlink.c.
 const (
+	msgChange = unix.NFNL_SUBSYS_CTNETLINK << 8
 	msgGet    = unix.NFNL_SUBSYS_CTNETLINK<<8 | 1
 	msgDelete = unix.NFNL_SUBSYS_CTNETLINK<<8 | 2
 
@@ -168,6 +170,19 @@ func (c *Conn) get(client, dialed netip.AddrPort, attrs []byte) (flow Flow, exis
 
 // Delete removes flows that List or Find returned, and counts those that were still there.
 func (c *Conn) Delete(flows []Flow) (int, error) {
+	return c.alter("deleting", msgDelete, flows)
+}
+
+// Shorten has listed flows expire after this time, unless a packet comes first
+// and gives them their usual lifetime again.
+func (c *Conn) Shorten(flows []Flow, left time.Duration) error {
+	seconds := binary.BigEndian.AppendUint32(nil, uint32(left/time.Second))
+	_, err := c.alter("shortening", msgChange, flows, netlink.Attribute{Type: attrTimeout, Data: seconds})
+	return err
+}
+
+// alter sends one request about each flow, and counts the flows that were still there.
+func (c *Conn) alter(doing string, kind netlink.HeaderType, flows []Flow, changes ...netlink.Attribute) (int, error) {
 	if len(flows) == 0 {
 		return 0, nil
 	}
@@ -176,24 +191,24 @@ func (c *Conn) Delete(flows []Flow) (int, error) {
 		return 0, err
 	}
 	defer conn.Close()
-	deleted := 0
+	altered := 0
 	for _, flow := range flows {
-		// A request that names no flow would flush the table.
+		// A deletion that names no flow would flush the table.
 		if len(flow.identity) == 0 {
-			return deleted, errors.New("deleting from conntrack: the flow did not come from a listing")
+			return altered, fmt.Errorf("%s a conntrack entry: the flow did not come from a listing", doing)
 		}
-		attrs, err := netlink.MarshalAttributes(flow.identity)
+		attrs, err := netlink.MarshalAttributes(slices.Concat(flow.identity, changes))
 		if err == nil {
-			_, err = conn.Execute(request(msgDelete, netlink.Acknowledge, flow.Client.Addr().Is6(), attrs))
+			_, err = conn.Execute(request(kind, netlink.Acknowledge, flow.Client.Addr().Is6(), attrs))
 		}
 		switch {
 		case err == nil:
-			deleted++
+			altered++
 		case !errors.Is(err, unix.ENOENT):
-			return deleted, fmt.Errorf("deleting %v -> %v from conntrack: %w", flow.Client, flow.Dialed, err)
+			return altered, fmt.Errorf("%s the conntrack entry of %v -> %v: %w", doing, flow.Client, flow.Dialed, err)
 		}
 	}
-	return deleted, nil
+	return altered, nil
 }
 
 func (c *Conn) dial() (*netlink.Conn, error) {

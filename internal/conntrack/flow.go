@@ -23,7 +23,7 @@ type Flow struct {
 	// Expires is the time left until the kernel forgets an idle flow.
 	Expires time.Duration
 
-	// identity names exactly this entry in a request to read or delete it.
+	// identity names exactly this entry in a request to read or alter it.
 	identity []netlink.Attribute
 }
 

@@ -133,7 +133,10 @@ type Frontend struct {
 	// flows and unanswered connections to any other are forgotten, so that
 	// their next packet is balanced afresh.
 	Serving []netip.AddrPort
-	Welcome Welcome
+	// Terminating lists those of them that are about to stop. Once one is in no
+	// pool, its UDP flows are forgotten when they have been idle for Config.UDPIdle.
+	Terminating []netip.AddrPort
+	Welcome     Welcome
 	// Retryable lists the backends whose first refusal of each connection is
 	// hidden, so that the client's retransmission is balanced afresh.
 	Retryable []netip.AddrPort
@@ -204,6 +207,8 @@ type Config struct {
 	// Balancer, unless nil, serves only what arrives on an uplink, and leaves
 	// pods and the host to the node's proxy.
 	Balancer *Balancer
+	// UDPIdle is at least two seconds. See Frontend.Terminating.
+	UDPIdle time.Duration
 	// NetNS is the descriptor of a network namespace, or zero for the caller's.
 	NetNS int
 }

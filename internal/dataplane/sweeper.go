@@ -65,7 +65,6 @@ func (s *sweeper) follow(st *state, write func() error) error {
 		}
 	}
 	s.scheduleLocked(st.changes.sweep)
-	st.changes.touched, st.changes.sweep = map[Address]struct{}{}, map[Address]struct{}{}
 	return nil
 }
 

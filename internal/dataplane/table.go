@@ -33,6 +33,7 @@ type Table struct {
 	purged bool
 
 	sweeper *sweeper
+	expirer *expirer
 	monitor *monitor
 	// suspect asks the next Commit to look for damage; damaged, to repair it.
 	suspect, damaged atomic.Bool
@@ -43,7 +44,7 @@ type Table struct {
 func NewTable(config Config, log *slog.Logger) *Table {
 	return &Table{
 		config: config, log: log, families: hostFamilies(), state: newState(config.Secondary),
-		sweeper: newSweeper(config.NetNS, log), attention: make(chan struct{}, 1),
+		sweeper: newSweeper(config.NetNS, log), expirer: newExpirer(config, log), attention: make(chan struct{}, 1),
 	}
 }
 
@@ -70,6 +71,7 @@ const auditInterval = 10 * time.Second
 func (t *Table) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { t.sweeper.run(ctx); return nil })
+	group.Go(func() error { t.expirer.run(ctx); return nil })
 	group.Go(func() error {
 		ticker := time.NewTicker(auditInterval)
 		defer ticker.Stop()
@@ -156,7 +158,8 @@ func (t *Table) commit() (Outcome, error) {
 	if err := t.sweeper.follow(t.state, write); err != nil {
 		return outcome, err
 	}
-	changes.elements = map[element]int8{}
+	t.expirer.follow(t.state)
+	changes.elements, changes.touched, changes.sweep = map[element]int8{}, map[Address]struct{}{}, map[Address]struct{}{}
 
 	// A packet can pin its client just after a purge, so the next audit purges again.
 	if changes.stalePins || suspect && t.purged {

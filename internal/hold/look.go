@@ -37,13 +37,12 @@ func (d *podDrain) keptAnyway() bool {
 }
 
 func (d *podDrain) lookUnless(keptAnyway bool) (arrived bool, err error) {
-	start := time.Now()
-	if keptAnyway && !d.listing.due(start) {
-		return false, nil
+	if start := time.Now(); !keptAnyway || d.listing.due(start) {
+		if arrived, err = d.look(); err == nil {
+			d.listing = listing{time.Now(), time.Since(start)}
+		}
 	}
-	if arrived, err = d.look(); err == nil {
-		d.listing = listing{time.Now(), time.Since(start)}
-	}
+	d.held.RecentUDP = d.traffic.recentUDP(time.Now())
 	return arrived, err
 }
 

@@ -35,6 +35,8 @@ type traffic struct {
 	open []conntrack.Flow
 	// counted, unless it is nil, has the only flows that can be open.
 	counted map[flowKey]bool
+	// lastUDP is when open was last known to have a UDP flow.
+	lastUDP time.Time
 	// sighted is true once a flow from another host has shown up. One that this
 	// node has translated proves nothing: it is tracked whatever the CNI does.
 	sighted bool
@@ -119,6 +121,14 @@ func (t *traffic) stillOpen(reread func(conntrack.Flow) (conntrack.Flow, bool, e
 		t.open = t.open[1:]
 	}
 	return false
+}
+
+// recentUDP must be asked after each poll.
+func (t *traffic) recentUDP(now time.Time) bool {
+	if slices.ContainsFunc(t.open, func(f conntrack.Flow) bool { return dataplane.Protocol(f.Protocol) == dataplane.UDP }) {
+		t.lastUDP = now
+	}
+	return now.Sub(t.lastUDP) < lifecycle.UDPExpiry
 }
 
 func (t *traffic) isOpen(f conntrack.Flow) bool {

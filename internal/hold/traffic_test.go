@@ -154,3 +154,22 @@ func TestPortsAreResolvedInEveryContainer(t *testing.T) {
 		t.Errorf("probed: got %v, want %v", got, want)
 	}
 }
+
+func TestAUDPFlowIsRecentUntilEveryNodeHasForgottenIt(t *testing.T) {
+	traffic, start := newTraffic(), time.Now()
+	for _, step := range []struct {
+		at   time.Duration
+		flow conntrack.Flow
+		want bool
+	}{
+		{0, tcpFlow(remote, 80, conntrack.TCPEstablished), false},
+		{time.Second, udpFlow(remote, 53, lifecycle.UDPIdle), true},
+		{2 * time.Second, udpFlow(remote, 53, lifecycle.UDPIdle+time.Second), true},
+		{time.Second + lifecycle.UDPExpiry, udpFlow(remote, 53, lifecycle.UDPIdle+lifecycle.UDPExpiry), false},
+	} {
+		traffic.observe([]conntrack.Flow{step.flow})
+		if got := traffic.recentUDP(start.Add(step.at)); got != step.want {
+			t.Errorf("at %v: got %t", step.at, got)
+		}
+	}
+}

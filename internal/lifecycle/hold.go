@@ -13,6 +13,9 @@ const (
 	// UDPIdle is how long a UDP flow counts after its last packet. It is the
 	// usual time that a DNS client waits for an answer.
 	UDPIdle = 5 * time.Second
+	// UDPExpiry is how much longer a node may take to forget such a flow. Until
+	// it has, a client that uses the same port again still reaches the pod.
+	UDPExpiry = 2 * time.Second
 	// RestartGrace bounds the hold of a pod that is not being deleted. Its
 	// container is stopped for a failed probe or a node's distress, and
 	// nothing is going to take its traffic away.
@@ -36,6 +39,8 @@ type Held struct {
 	// Replaceable is true if another pod is on its way to take the traffic.
 	Replaceable bool
 	Open        int
+	// RecentUDP is true for UDPExpiry after a UDP flow has last counted.
+	RecentUDP bool
 	// Blind is true if the node's conntrack cannot see the pod's traffic.
 	Blind bool
 }
@@ -110,6 +115,8 @@ func (h Held) obstacle() string {
 		return "this node's conntrack cannot see the pod's connections"
 	case h.Open > 0:
 		return fmt.Sprintf("%d open connections", h.Open)
+	case h.RecentUDP:
+		return "idle UDP flows may still lead to the pod"
 	}
 	return ""
 }

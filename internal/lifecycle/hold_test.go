@@ -18,6 +18,7 @@ func TestHoldWaitsForEachCauseUntilTheTimeout(t *testing.T) {
 		"still sends to the pod": func(h *Held) { h.Balancer, h.Replaceable = LastResort, true },
 		"cannot see":             func(h *Held) { h.Blind = true },
 		"3 open connections":     func(h *Held) { h.Open = 3 },
+		"idle UDP flows":         func(h *Held) { h.RecentUDP = true },
 		"may still arrive":       func(h *Held) { h.SinceArrival = Quiet - time.Millisecond },
 		"minimum":                func(h *Held) { h.Minimum = time.Minute },
 	} {

@@ -29,6 +29,8 @@ type serviceSpec struct {
 	healthPort              uint16
 	// These are the traffic policies.
 	internalLocal, externalLocal bool
+	// expireIdleUDP departs from kube-proxy, so only evenkeel's own Services have it.
+	expireIdleUDP bool
 }
 
 type ingress struct {
@@ -66,6 +68,8 @@ func readService(svc *corev1.Service) *serviceSpec {
 	if svc.Spec.Type != corev1.ServiceTypeLoadBalancer {
 		return s
 	}
+	forwarding, _ := service.ReadForwarding(svc)
+	s.expireIdleUDP = forwarding.ExpireIdleUDP && service.AcceptedBy(svc) != ""
 	if s.externalLocal {
 		s.healthPort = uint16(svc.Spec.HealthCheckNodePort)
 	}

@@ -92,10 +92,13 @@ func (p *planner) plan(spec *serviceSpec, all []*slice) plan {
 
 func (p *planner) addPort(result *plan, spec *serviceSpec, port servicePort, clusterIP netip.Addr, targets []target) {
 	protocol := dataplane.ProtocolNamed(string(port.Protocol))
-	var serving []netip.AddrPort
+	var serving, terminating []netip.AddrPort
 	for _, t := range targets {
 		if t.ready || t.serving {
 			serving = append(serving, t.address())
+			if spec.expireIdleUDP && t.terminating {
+				terminating = append(terminating, t.address())
+			}
 		}
 		// Each node guards its own pods, which keeps the set small.
 		if t.local && protocol == dataplane.TCP {
@@ -103,7 +106,8 @@ func (p *planner) addPort(result *plan, spec *serviceSpec, port servicePort, clu
 		}
 	}
 	add := func(f dataplane.Frontend, ip netip.Addr, number uint16, rank uint8) {
-		f.Address, f.Rank, f.Serving = dataplane.Address{IP: ip, Port: number, Protocol: protocol}, rank, serving
+		f.Address, f.Rank = dataplane.Address{IP: ip, Port: number, Protocol: protocol}, rank
+		f.Serving, f.Terminating = serving, terminating
 		result.forwarding.Frontends = append(result.forwarding.Frontends, f)
 	}
 

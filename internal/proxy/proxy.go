@@ -23,6 +23,7 @@ import (
 
 	"github.com/evenkeel-lb/evenkeel/internal/daemon"
 	"github.com/evenkeel-lb/evenkeel/internal/dataplane"
+	"github.com/evenkeel-lb/evenkeel/internal/lifecycle"
 	"github.com/evenkeel-lb/evenkeel/internal/proxy/config"
 	"github.com/evenkeel-lb/evenkeel/internal/takeover"
 )
@@ -170,7 +171,9 @@ func newLoop(settings *config.Settings, log *slog.Logger) *loop {
 		eligible: func() bool { return !settings.Gates.DrainingNodes || !v.nodeFacts().leaving },
 	}
 	m.exportBacklog(h.backlog)
-	table := dataplane.NewTable(dataplane.Config{Table: Table, Priority: priority, Secondary: true, MasqueradeMark: settings.MasqueradeMark}, log)
+	table := dataplane.NewTable(dataplane.Config{
+		Table: Table, Priority: priority, Secondary: true, MasqueradeMark: settings.MasqueradeMark, UDPIdle: lifecycle.UDPIdle,
+	}, log)
 	table.OnSweep(m.observeSweep)
 	return &loop{
 		settings: settings, log: log, view: v, table: table, health: h, metrics: m, loaded: make(chan struct{}),

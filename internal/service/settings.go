@@ -141,16 +141,19 @@ func HealthCheck(svc *corev1.Service) (v1alpha1.HealthCheck, error) {
 	return check, r.err()
 }
 
-// Forwarding has the switches of the built-in balancer's own protections.
+// Forwarding has the switches of the protections that act on packets.
 type Forwarding struct {
-	Relay, RetryRefused, DrainWithNode bool
+	Relay, RetryRefused, ExpireIdleUDP, DrainWithNode bool
 }
 
 // ReadForwarding reads them. Each is on unless its annotation clearly says otherwise.
 func ReadForwarding(svc *corev1.Service) (Forwarding, error) {
 	r := reader{annotations: svc.Annotations}
 	forwarding := Forwarding{
-		r.boolean(v1alpha1.AnnotationRelay, true), r.boolean(v1alpha1.AnnotationRetryRefused, true), r.boolean(v1alpha1.AnnotationDrainWithNode, true),
+		Relay:         r.boolean(v1alpha1.AnnotationRelay, true),
+		RetryRefused:  r.boolean(v1alpha1.AnnotationRetryRefused, true),
+		ExpireIdleUDP: r.boolean(v1alpha1.AnnotationExpireIdleUDP, true),
+		DrainWithNode: r.boolean(v1alpha1.AnnotationDrainWithNode, true),
 	}
 	return forwarding, r.err()
 }
@@ -172,7 +175,7 @@ func UnknownAnnotations(svc *corev1.Service) error {
 		v1alpha1.AnnotationGate, v1alpha1.AnnotationHold, v1alpha1.AnnotationDrainTimeout, v1alpha1.AnnotationMinDrain,
 		v1alpha1.AnnotationHealthCheck, v1alpha1.AnnotationHealthCheckPath, v1alpha1.AnnotationHealthCheckPort,
 		v1alpha1.AnnotationHealthCheckInterval, v1alpha1.AnnotationHealthCheckTimeout,
-		v1alpha1.AnnotationRelay, v1alpha1.AnnotationRetryRefused, v1alpha1.AnnotationDrainWithNode,
+		v1alpha1.AnnotationRelay, v1alpha1.AnnotationRetryRefused, v1alpha1.AnnotationExpireIdleUDP, v1alpha1.AnnotationDrainWithNode,
 		v1alpha1.AnnotationAddresses, v1alpha1.AnnotationPool, v1alpha1.AnnotationSharingKey, v1alpha1.AnnotationMembers,
 	}
 	for _, key := range slices.Sorted(maps.Keys(svc.Annotations)) {

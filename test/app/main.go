@@ -62,6 +62,7 @@ func run(port int, dead bool, linger time.Duration) error {
 	case err := <-failed:
 		return err
 	case <-terminated:
+		udp.Close()
 		for _, listener := range listeners {
 			listener.Close()
 		}

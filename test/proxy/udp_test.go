@@ -9,9 +9,13 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
+	"github.com/evenkeel-lb/evenkeel/internal/conntrack"
 )
 
 // rewrite changes one part of the endpoints, and gives it a UDP port of its own.
@@ -28,6 +32,48 @@ func (s testService) rewrite(index int, endpoint string, udpPort int32) {
 		}
 		_, err = slices.Update(s.t.Context(), slice, metav1.UpdateOptions{})
 		must(s.t, err)
+	}
+}
+
+func TestIdleUDPFlowsLeaveATerminatingPodOnlyOnEvenkeelsServices(t *testing.T) {
+	t.Parallel()
+	accepted := func(s *corev1.Service) {
+		s.Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionAccepted, Status: metav1.ConditionTrue, Reason: "Builtin", LastTransitionTime: metav1.Now()}}
+	}
+	n, ours, _ := serving(t, evenkeel, "a", accepted)
+	foreign := createService(t, n.name)
+	switchedOff := createService(t, n.name, accepted, func(s *corev1.Service) { s.Annotations = map[string]string{v1alpha1.AnnotationExpireIdleUDP: "false"} })
+	want := map[net.Conn]string{}
+	// Ours comes last, so the others have been idle for longer when its flows have gone.
+	for _, s := range []testService{foreign, switchedOff, ours} {
+		s.setEndpoints("a")
+		n.awaitServers(s, "a")
+		for _, f := range families {
+			for from, kind := range map[string]string{pod: clusterIP, outside: nodePort} {
+				conn, err := n.client(from, f).dial("udp", s.address(kind, "udp", f), patience)
+				must(t, err)
+				t.Cleanup(func() { conn.Close() })
+				want[conn] = exchange(conn, patience)
+				must(t, equal(want[conn][:1], "a"))
+				if s == ours {
+					want[conn] = "x" + want[conn][1:]
+				}
+			}
+		}
+		s.setEndpoints("a:terminating x")
+		n.awaitServers(s, "x")
+	}
+	eventually(t, "our Service's flows to expire", func() error {
+		left := 0
+		for _, f := range families {
+			flows, err := conntrack.Open(n.host.Fd()).List(conntrack.Query{IPv6: f == 6, Protocol: unix.IPPROTO_UDP, Server: pods["a"].in(f)})
+			must(t, err)
+			left += len(flows)
+		}
+		return equal(left, len(want)*2/3)
+	})
+	for conn, server := range want {
+		must(t, equal(exchange(conn, patience), server))
 	}
 }
 
