@@ -17,15 +17,15 @@ import (
 // that client port to the same backend. A busy client would so keep a
 // terminating backend in use, and then send to it after it has stopped.
 //
-// Such entries are shortened, not deleted: a datagram that comes in the same
-// moment renews its entry, which the answer needs to find its way back.
+// Such entries are shortened, not deleted. A query that comes between the
+// listing and the change then still has a second to be answered in.
 
 const (
 	expiryGap  = 500 * time.Millisecond
 	lastSecond = time.Second
 )
 
-// expirer ends the idle UDP flows of backends that get no new ones.
+// expirer ends the idle UDP flows of terminating backends.
 type expirer struct {
 	netNS int
 	idle  time.Duration
@@ -33,27 +33,29 @@ type expirer struct {
 	wake  chan struct{}
 
 	mu sync.Mutex // guards watched
-	// watched has a frontend until its draining backends have no flow left.
-	watched map[Address]*drainingSet
+	// watched has a frontend until its terminating backends have no flow, and can get none.
+	watched map[Address]*watch
 }
 
-// drainingSet is never changed, so a pass can tell if its own has been replaced.
-type drainingSet struct{ backends []netip.AddrPort }
+// watch is never changed, so a pass can tell if its own has been replaced.
+type watch struct {
+	backends []netip.AddrPort
+	// pooled is true if one of them is a last resort, and so may get new flows.
+	pooled bool
+}
 
 func newExpirer(config Config, log *slog.Logger) *expirer {
-	return &expirer{netNS: config.NetNS, idle: config.UDPIdle, log: log, wake: make(chan struct{}, 1), watched: map[Address]*drainingSet{}}
+	return &expirer{netNS: config.NetNS, idle: config.UDPIdle, log: log, wake: make(chan struct{}, 1), watched: map[Address]*watch{}}
 }
 
-// draining lists the terminating backends of a UDP frontend that are in none of its pools.
-func draining(f *Frontend) []netip.AddrPort {
-	if f == nil || f.Protocol != UDP {
+// watchOf is nil for a frontend with nothing to expire.
+func watchOf(f *Frontend) *watch {
+	if f == nil || f.Protocol != UDP || len(f.Terminating) == 0 {
 		return nil
 	}
-	return slices.DeleteFunc(slices.Clone(f.Terminating), func(backend netip.AddrPort) bool {
-		return slices.ContainsFunc([]*Pool{f.Route.Pool, f.Inside.Pool}, func(pool *Pool) bool {
-			return pool != nil && slices.ContainsFunc(pool.Backends, func(b Backend) bool { return b.AddrPort == backend })
-		})
-	})
+	isTerminating := func(b Backend) bool { return slices.Contains(f.Terminating, b.AddrPort) }
+	hasOne := func(pool *Pool) bool { return pool != nil && slices.ContainsFunc(pool.Backends, isTerminating) }
+	return &watch{f.Terminating, hasOne(f.Route.Pool) || hasOne(f.Inside.Pool)}
 }
 
 // follow takes over the changes that have just been written to the kernel.
@@ -61,8 +63,8 @@ func (e *expirer) follow(st *state) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for address := range st.changes.touched {
-		if backends := draining(st.winner(address).frontend); len(backends) > 0 {
-			e.watched[address] = &drainingSet{backends}
+		if w := watchOf(st.winner(address).frontend); w != nil {
+			e.watched[address] = w
 		} else {
 			delete(e.watched, address)
 		}
@@ -97,7 +99,7 @@ func (e *expirer) run(ctx context.Context) {
 			e.log.Error("expiring idle UDP flows failed; trying again", "error", err)
 		}
 		e.mu.Lock()
-		maps.DeleteFunc(e.watched, func(a Address, set *drainingSet) bool { return err == nil && watched[a] == set && !inUse[a] })
+		maps.DeleteFunc(e.watched, func(a Address, w *watch) bool { return err == nil && watched[a] == w && !w.pooled && !inUse[a] })
 		e.wakeLocked()
 		e.mu.Unlock()
 		select {
@@ -107,24 +109,20 @@ func (e *expirer) run(ctx context.Context) {
 	}
 }
 
-// expire makes one pass, and returns the frontends that still have flows to draining backends.
-func (e *expirer) expire(watched map[Address]*drainingSet) (inUse map[Address]bool, err error) {
+// expire makes one pass, and returns the frontends that still have flows to terminating backends.
+func (e *expirer) expire(watched map[Address]*watch) (inUse map[Address]bool, err error) {
 	timeouts, timeoutsErr := conntrack.ReadUDPTimeouts()
 	host, hostErr := HostAddresses(e.netNS)
 	if err := errors.Join(timeoutsErr, hostErr); err != nil {
 		return nil, err
 	}
-	queries := map[conntrack.Query]struct{}{}
-	for address := range watched {
-		queries[conntrack.Query{IPv6: address.IP.Is6(), Protocol: uint8(UDP)}] = struct{}{}
-	}
 	table := conntrack.Open(e.netNS)
 	inUse = map[Address]bool{}
-	for query := range queries {
+	for _, query := range queriesFor(watched) {
 		flows, listErr := table.List(query)
 		var idle []conntrack.Flow
 		for _, f := range flows {
-			if address, found := drainingFrontend(f, watched, host); found {
+			if address, found := watchedFrontend(f, watched, host); found {
 				inUse[address] = true
 				// Idle rounds up, so these have up to a second to go.
 				if timeouts.Idle(f) >= e.idle && f.Expires > lastSecond {
@@ -137,8 +135,24 @@ func (e *expirer) expire(watched map[Address]*drainingSet) (inUse map[Address]bo
 	return inUse, err
 }
 
-// drainingFrontend finds the frontend that has taken a flow to a draining backend.
-func drainingFrontend(f conntrack.Flow, watched map[Address]*drainingSet, host map[netip.Addr]bool) (Address, bool) {
+// queriesFor has one for each family, as each walks the whole table. It names the pod if there is only one.
+func queriesFor(watched map[Address]*watch) map[family]conntrack.Query {
+	queries := map[family]conntrack.Query{}
+	for _, w := range watched {
+		for _, backend := range w.backends {
+			ip := backend.Addr()
+			query := conntrack.Query{IPv6: ip.Is6(), Protocol: uint8(UDP), Server: ip}
+			if other, exists := queries[familyOf(ip)]; exists && other != query {
+				query.Server = netip.Addr{}
+			}
+			queries[familyOf(ip)] = query
+		}
+	}
+	return queries
+}
+
+// watchedFrontend finds the frontend that has taken a flow to a terminating backend.
+func watchedFrontend(f conntrack.Flow, watched map[Address]*watch, host map[netip.Addr]bool) (Address, bool) {
 	address := Address{IP: f.Dialed.Addr(), Port: f.Dialed.Port(), Protocol: UDP}
 	if watched[address] == nil && host[address.IP] {
 		address.IP = familyOf(address.IP).unspecified()

@@ -1,35 +1,53 @@
 package dataplane
 
 import (
+	"maps"
 	"net"
 	"net/netip"
-	"slices"
+	"reflect"
 	"testing"
 	"time"
 
 	"github.com/evenkeel-lb/evenkeel/internal/conntrack"
 )
 
-func TestOnlyUDPBackendsInNoPoolAreDraining(t *testing.T) {
+func TestWatchOf(t *testing.T) {
 	a, b := netip.MustParseAddrPort("10.0.0.1:53"), netip.MustParseAddrPort("10.0.0.2:53")
-	onlyA := Route{Pool: &Pool{Backends: []Backend{{AddrPort: a}}}}
+	udp, onlyA := Address{Protocol: UDP}, []netip.AddrPort{a}
+	to := func(backend netip.AddrPort) Route {
+		return Route{Pool: &Pool{Backends: []Backend{{AddrPort: backend}}}}
+	}
 	for name, c := range map[string]struct {
 		frontend Frontend
-		want     []netip.AddrPort
+		want     *watch
 	}{
-		"no pool":           {Frontend{Address: Address{Protocol: UDP}}, []netip.AddrPort{a, b}},
-		"a last resort":     {Frontend{Address: Address{Protocol: UDP}, Route: onlyA}, []netip.AddrPort{b}},
-		"one for pods only": {Frontend{Address: Address{Protocol: UDP}, Inside: onlyA}, []netip.AddrPort{b}},
-		"TCP":               {Frontend{Address: Address{Protocol: TCP}}, nil},
+		"out of rotation":     {Frontend{Address: udp, Terminating: onlyA, Route: to(b)}, &watch{onlyA, false}},
+		"a last resort":       {Frontend{Address: udp, Terminating: onlyA, Route: to(a)}, &watch{onlyA, true}},
+		"one for pods only":   {Frontend{Address: udp, Terminating: onlyA, Inside: to(a)}, &watch{onlyA, true}},
+		"none is terminating": {Frontend{Address: udp, Route: to(a)}, nil},
+		"TCP":                 {Frontend{Address: Address{Protocol: TCP}, Terminating: onlyA}, nil},
 	} {
-		c.frontend.Terminating = []netip.AddrPort{a, b}
-		if got := draining(&c.frontend); !slices.Equal(got, c.want) {
+		if got := watchOf(&c.frontend); !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
 }
 
-func TestADrainingBackendLosesItsIdleUDPFlowsAndKeepsItsBusyOnes(t *testing.T) {
+func TestAQueryNamesTheOnlyTerminatingPodOfItsFamily(t *testing.T) {
+	on := func(backend string) *watch {
+		return &watch{backends: []netip.AddrPort{netip.MustParseAddrPort(backend)}}
+	}
+	got := queriesFor(map[Address]*watch{
+		{Port: 1}: on("10.0.0.1:53"), {Port: 2}: on("10.0.0.2:53"), {Port: 3}: on("10.0.0.1:54"),
+		{Port: 4}: on("[fd00::1]:53"), {Port: 5}: on("[fd00::1]:54"),
+	})
+	want := map[family]conntrack.Query{ipv4: {Protocol: uint8(UDP)}, ipv6: {IPv6: true, Protocol: uint8(UDP), Server: netip.MustParseAddr("fd00::1")}}
+	if !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestATerminatingBackendLosesItsIdleUDPFlowsAndKeepsItsBusyOnes(t *testing.T) {
 	eachFamily(t, func(t *testing.T, n *network) {
 		n.restart(Config{UDPIdle: 3 * time.Second})
 		reaches := func(conn net.Conn, backend int) {

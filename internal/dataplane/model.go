@@ -133,8 +133,8 @@ type Frontend struct {
 	// flows and unanswered connections to any other are forgotten, so that
 	// their next packet is balanced afresh.
 	Serving []netip.AddrPort
-	// Terminating lists those of them that are about to stop. Once one is in no
-	// pool, its UDP flows are forgotten when they have been idle for Config.UDPIdle.
+	// Terminating lists those of them that are about to stop. Their UDP flows
+	// are forgotten once they have been idle for Config.UDPIdle.
 	Terminating []netip.AddrPort
 	Welcome     Welcome
 	// Retryable lists the backends whose first refusal of each connection is

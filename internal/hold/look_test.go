@@ -56,3 +56,11 @@ func TestAListingIsPutOffOnlyIfItCannotReleaseThePod(t *testing.T) {
 		}
 	}
 }
+
+func TestAnOpenUDPFlowStaysRecentWhileListingsArePutOff(t *testing.T) {
+	d := &podDrain{traffic: *newTraffic(), listing: listing{time.Now(), longestRest}}
+	d.traffic.observe([]conntrack.Flow{udpFlow(remote, 53, 0)})
+	if _, err := d.lookUnless(true); err != nil || !d.held.RecentUDP {
+		t.Errorf("got %+v, %v", d.held, err)
+	}
+}

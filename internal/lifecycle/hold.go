@@ -13,9 +13,9 @@ const (
 	// UDPIdle is how long a UDP flow counts after its last packet. It is the
 	// usual time that a DNS client waits for an answer.
 	UDPIdle = 5 * time.Second
-	// UDPExpiry is how much longer a node may take to forget such a flow. Until
-	// it has, a client that uses the same port again still reaches the pod.
-	UDPExpiry = 2 * time.Second
+	// UDPExpiry is how much longer nodes are given to forget such a flow. Until
+	// they have, a client that uses the same port again still reaches the pod.
+	UDPExpiry = 3 * time.Second
 	// RestartGrace bounds the hold of a pod that is not being deleted. Its
 	// container is stopped for a failed probe or a node's distress, and
 	// nothing is going to take its traffic away.

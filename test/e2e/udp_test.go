@@ -32,7 +32,7 @@ func isAnswered(conn net.Conn) bool {
 	return err == nil
 }
 
-// losesOnReusedPorts deletes a pod under single UDP queries, and wants its hold to end for the reason.
+// losesOnReusedPorts scales down under single UDP queries, and wants its hold to end for the reason.
 func losesOnReusedPorts(t *testing.T, policy corev1.ServiceExternalTrafficPolicy, expire bool, reason string) (lost bool) {
 	app := parallel(t).Deploy(harness.Spec{
 		Replicas:    2,
@@ -71,7 +71,9 @@ func losesOnReusedPorts(t *testing.T, policy corev1.ServiceExternalTrafficPolicy
 	})
 	pod := app.Pods()[0]
 	life := app.Life(pod)
-	app.Delete(pod)
+	// With no replacement, the pod stays its node's last resort under Local.
+	app.Annotate(pod, corev1.PodDeletionCost, "-1")
+	app.Scale(1)
 	life()
 	stop()
 	client.Wait()
