@@ -7,7 +7,7 @@ SEED ?= 1
 FUZZTIME ?= 30s
 HELM ?= $(shell command -v helm)
 
-.PHONY: build image release demo demo-octavia test test-unit test-e2e test-long test-variant bench soak plot fuzz lab lab-down lab-tools bin/lab lint vulncheck generate
+.PHONY: build image release demo demo-octavia test test-unit test-e2e test-long test-long-lab test-variant bench soak plot fuzz lab lab-down lab-tools bin/lab lint vulncheck generate
 
 build:
 	go build -tags grpcnotrace -o bin/evenkeel ./cmd/evenkeel
@@ -40,15 +40,16 @@ test-e2e:
 	$(E2E) -timeout 25m -tags e2e ./test/e2e
 	$(E2E) -timeout 15m -tags e2e ./test/soak
 
-test-long: lab-tools
+# The parts share one lab, so they run in turn even under -j.
+LONG_PARTS := lab e2e ha nodes octavia tools release
+test-long:
+	$(MAKE) -j1 $(LONG_PARTS:%=test-long-%) test-variant
+
+test-long-lab: lab-tools
 	go test -count=1 -timeout 15m -tags long ./test/lab
-	$(E2E) -timeout 90m -tags e2e,long ./test/e2e
-	$(E2E) -timeout 90m -tags e2e,long ./test/ha
-	$(E2E) -timeout 90m -tags e2e,long ./test/nodes
-	$(E2E) -timeout 90m -tags e2e,long ./test/octavia
-	$(E2E) -timeout 30m -tags e2e,long ./test/tools
-	$(E2E) -timeout 90m -tags e2e,long ./test/release
-	$(MAKE) test-variant
+
+test-long-%: lab-tools
+	$(E2E) -timeout 90m -tags e2e,long ./test/$*
 
 # The oldest Kubernetes that the chart accepts, and pods behind an overlay.
 test-variant:
