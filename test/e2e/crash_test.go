@@ -3,9 +3,7 @@
 package e2e
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -74,7 +72,7 @@ func TestPodsComeAndGoWhileTheControllerIsDown(t *testing.T) {
 	harness.AwaitGone(scene, gap)
 	old := app.Pods()
 	traffic := app.StartLoad()
-	startController := stopController(scene)
+	startController := scene.StopController()
 
 	victim := traffic.BusiestPod()
 	app.Delete(victim)
@@ -101,25 +99,4 @@ func TestPodsComeAndGoWhileTheControllerIsDown(t *testing.T) {
 	app.Must(app.AwaitWebhook(t.Context(), app.Spec))
 	traffic.WantNoLoss()
 	wantAddressKept(scene, app.Service)
-}
-
-func stopController(s *harness.Scene) (start func()) {
-	deployment := &appsv1.Deployment{ObjectMeta: harness.Controller.Meta()}
-	s.Refresh(deployment)
-	replicas := *deployment.Spec.Replicas
-	restore := func(ctx context.Context) error {
-		return s.Patch(ctx, deployment, func() { deployment.Spec.Replicas = &replicas })
-	}
-	s.Cleanup(restore)
-	s.Edit(deployment, func() { deployment.Spec.Replicas = new(int32(0)) })
-	s.Eventually("the controller to be gone", func() error {
-		if pods := s.PodsOf(harness.Controller); len(pods) > 0 {
-			return fmt.Errorf("%d pods are left", len(pods))
-		}
-		return nil
-	})
-	return func() {
-		s.Must(restore(s.T.Context()))
-		s.AwaitEvenkeel()
-	}
 }

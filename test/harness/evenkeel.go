@@ -76,6 +76,28 @@ func (s *Scene) RestoreEvenkeel() {
 	})
 }
 
+// StopController scales it to zero until start is called, or the test ends.
+func (s *Scene) StopController() (start func()) {
+	s.T.Helper()
+	deployment := &appsv1.Deployment{ObjectMeta: Controller.Meta()}
+	s.Refresh(deployment)
+	replicas, managers := *deployment.Spec.Replicas, slices.Clone(deployment.ManagedFields)
+	restore := func(ctx context.Context) error {
+		if err := s.Patch(ctx, deployment, func() { deployment.Spec.Replicas = &replicas }); err != nil {
+			return err
+		}
+		// Helm refuses to change a field that someone else has written last.
+		return s.Patch(ctx, deployment, func() { deployment.ManagedFields = managers })
+	}
+	s.Cleanup(restore)
+	s.Edit(deployment, func() { deployment.Spec.Replicas = new(int32(0)) })
+	AwaitGone(s, s.PodsOf(Controller)...)
+	return func() {
+		s.Must(restore(s.T.Context()))
+		s.AwaitEvenkeel()
+	}
+}
+
 // Upgrade sets chart values, as in "logLevel=debug", and waits for the pods. All
 // others return to their defaults.
 func (s *Scene) Upgrade(values ...string) {

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -72,14 +71,7 @@ func (h *haproxies) Ensure(ctx context.Context, svc *corev1.Service) (provider.B
 // lead replaces the chart's controller with one in this process, which has the
 // provider. The API server cannot reach its webhook.
 func lead(s *harness.Scene, p provider.Provider) {
-	deployment := &appsv1.Deployment{ObjectMeta: harness.Controller.Meta()}
-	scale := func(ctx context.Context, replicas int32) error {
-		return s.Patch(ctx, deployment, func() { deployment.Spec.Replicas = &replicas })
-	}
-	s.Cleanup(func(ctx context.Context) error { return scale(ctx, 2) })
-	s.Must(scale(s.T.Context(), 0))
-	harness.AwaitGone(s, s.PodsOf(harness.Controller)...)
-
+	s.StopController()
 	ended := make(chan error)
 	go func() {
 		ended <- controller.Run(s.T.Context(), s.Lab.RESTConfig(), controller.Options{
