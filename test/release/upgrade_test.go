@@ -12,8 +12,9 @@ import (
 	"github.com/evenkeel-lb/evenkeel/tools/image/archive"
 )
 
-// After each release, the default becomes its commit.
-var earlier = flag.String("earlier", "90f08ec", "the commit to upgrade from, and to go back to")
+// After each release, the default becomes its commit. No build older than e6c96c0 can pass:
+// its replicas join no half of the webhook, so pods made during the upgrade are unprotected.
+var earlier = flag.String("earlier", "e6c96c0", "the commit to upgrade from, and to go back to")
 
 // build is a version's chart and its image, which is on the nodes.
 type build struct{ chart, tag string }
