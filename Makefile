@@ -48,8 +48,10 @@ test-long:
 test-long-lab: lab-tools
 	go test -count=1 -timeout 15m -tags long ./test/lab
 
+LONG_TIMEOUT := 90m
+test-long-tools: LONG_TIMEOUT := 30m
 test-long-%: lab-tools
-	$(E2E) -timeout 90m -tags e2e,long ./test/$*
+	$(E2E) -timeout $(LONG_TIMEOUT) -tags e2e,long ./test/$*
 
 # The oldest Kubernetes that the chart accepts, and pods behind an overlay.
 test-variant:
