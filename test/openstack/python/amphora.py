@@ -176,17 +176,28 @@ class AmphoraDriver(rest_api_driver.HaproxyAmphoraLoadBalancerDriver):
 
 
 class NetworkDriver(noop_network.NoopNetworkDriver):
-    """Does nothing but give each load balancer an address of its own."""
+    """Does nothing but give each load balancer an address of its own, and take it back."""
 
     def allocate_vip(self, balancer: data_models.LoadBalancer) -> tuple[data_models.Vip, list[data_models.AdditionalVip]]:
         vip, more = super().allocate_vip(balancer)
         if not (balancer.vip and balancer.vip.ip_address):
             with lock:
-                vip.ip_address = str(free_addresses.pop(0))
+                if not free_addresses:
+                    raise RuntimeError("every address of LAB_VIP_RANGE has a load balancer")
+                vip.ip_address = free_addresses.pop(0)
         return vip, more
 
+    def deallocate_vip(self, vip: data_models.Vip) -> None:
+        super().deallocate_vip(vip)
+        with lock:
+            # A failed creation gives its address back, and so does the deletion that follows.
+            if vip.ip_address in all_addresses and vip.ip_address not in free_addresses:
+                free_addresses.append(vip.ip_address)
 
-free_addresses = list(ipaddress.IPv4Network(os.environ["LAB_VIP_RANGE"]).hosts())
+
+all_addresses = [str(host) for host in ipaddress.IPv4Network(os.environ["LAB_VIP_RANGE"]).hosts()]
+# The longest unused comes first, so that a new balancer never has the address of the one that it replaces.
+free_addresses = all_addresses.copy()
 
 
 def report_health() -> None:
