@@ -8,6 +8,8 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/evenkeel-lb/evenkeel/internal/kube"
 )
 
 // cacheFirstManager fills its cache before it starts. The library's manager, if
@@ -18,11 +20,11 @@ type cacheFirstManager struct {
 	informers cache.Cache
 }
 
-func newCacheFirstManager(config *rest.Config, options manager.Options) (manager.Manager, error) {
+func newCacheFirstManager(config *rest.Config, filters kube.Filters, options manager.Options) (manager.Manager, error) {
 	var informers cache.Cache
 	options.NewCache = func(config *rest.Config, options cache.Options) (cache.Cache, error) {
 		var err error
-		informers, err = cache.New(config, options)
+		informers, err = kube.NewCache(config, options, filters)
 		return startedCache{informers}, err
 	}
 	mgr, err := manager.New(config, options)

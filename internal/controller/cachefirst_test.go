@@ -27,7 +27,7 @@ func TestAManagerStopsThoughItsCacheNeverFills(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		mapper := meta.NewDefaultRESTMapper(nil)
 		mapper.Add(corev1.SchemeGroupVersion.WithKind("Pod"), meta.RESTScopeNamespace)
-		mgr, err := newCacheFirstManager(&rest.Config{Host: "http://api.invalid", Transport: silentAPI{}}, manager.Options{
+		mgr, err := newCacheFirstManager(&rest.Config{Host: "http://api.invalid", Transport: silentAPI{}}, nil, manager.Options{
 			Metrics:        metricsserver.Options{BindAddress: "0"},
 			MapperProvider: func(*rest.Config, *http.Client) (meta.RESTMapper, error) { return mapper, nil },
 		})

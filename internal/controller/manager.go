@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrlconfig "sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -29,9 +28,14 @@ func newManager(config *rest.Config, hook webhook.Options, log *slog.Logger) (ma
 		return nil, err
 	}
 	named := func(name string) fields.Selector { return fields.OneTermEqualSelector("metadata.name", name) }
-	ownNamespace := func() map[string]cache.Config { return map[string]cache.Config{hook.Namespace: {}} }
+	filters := kube.Filters{
+		&admissionregistrationv1.MutatingWebhookConfiguration{}: {Field: named(hook.Configuration)},
+
+		&coordinationv1.Lease{}: {Namespace: hook.Namespace, Label: agentlease.AllRegistrations()},
+		&corev1.PodTemplate{}:   {Namespace: hook.Namespace, Field: named(nodes.KeeperTemplate)},
+	}
 	logger := logr.FromSlogHandler(log.Handler())
-	return newCacheFirstManager(config, manager.Options{
+	return newCacheFirstManager(config, filters, manager.Options{
 		Scheme:      scheme,
 		Logger:      logger,
 		BaseContext: func() context.Context { return logr.NewContext(context.Background(), logger) },
@@ -39,16 +43,8 @@ func newManager(config *rest.Config, hook webhook.Options, log *slog.Logger) (ma
 		Controller: ctrlconfig.Controller{SkipNameValidation: new(true)},
 		// Run serves the metrics itself, beside the probes.
 		Metrics: metricsserver.Options{BindAddress: "0"},
-		Cache: cache.Options{
-			DefaultTransform: kube.Trim,
-			NewInformer:      kube.NewPodPagingInformer,
-			ByObject: map[client.Object]cache.ByObject{
-				&admissionregistrationv1.MutatingWebhookConfiguration{}: {Field: named(hook.Configuration)},
+		Cache:   cache.Options{DefaultTransform: kube.Trim, NewInformer: kube.NewPodPagingInformer},
 
-				&coordinationv1.Lease{}: {Namespaces: ownNamespace(), Label: agentlease.AllRegistrations()},
-				&corev1.PodTemplate{}:   {Namespaces: ownNamespace(), Field: named(nodes.KeeperTemplate)},
-			},
-		},
 		LeaderElection:                true,
 		LeaderElectionID:              kube.ControllerName,
 		LeaderElectionNamespace:       hook.Namespace,

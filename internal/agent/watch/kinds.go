@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 
 	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
 	"github.com/evenkeel-lb/evenkeel/internal/core/model"
@@ -26,17 +25,15 @@ import (
 
 const indexSliceService = "slice.service"
 
-func in(namespace string) map[string]cache.Config { return map[string]cache.Config{namespace: {}} }
-
 func named(name string) fields.Selector { return fields.OneTermEqualSelector("metadata.name", name) }
 
 func labelled(key, value string) labels.Selector { return labels.Set{key: value}.AsSelector() }
 
 // openCommon follows what every agent needs. None of it changes when pods or ordinary nodes do.
 func (s *sources) openCommon(ctx context.Context, onKey func([]byte), onAnnouncerList func()) (*source, error) {
-	only := filters{
-		&coordinationv1.Lease{}: {Namespaces: in(s.options.Namespace), Field: named(agentlease.AnnouncerListName)},
-		&corev1.Secret{}:        {Namespaces: in(s.options.Namespace), Field: named(agentlease.KeySecret)},
+	only := kube.Filters{
+		&coordinationv1.Lease{}: {Namespace: s.options.Namespace, Field: named(agentlease.AnnouncerListName)},
+		&corev1.Secret{}:        {Namespace: s.options.Namespace, Field: named(agentlease.KeySecret)},
 	}
 	return s.open(ctx, only, func(common *source) error {
 		return errors.Join(
@@ -55,9 +52,9 @@ func (s *sources) openCommon(ctx context.Context, onKey func([]byte), onAnnounce
 
 // openOwn follows this agent's Node and registration.
 func (s *sources) openOwn(ctx context.Context, onRegistration func(*coordinationv1.Lease)) (*source, error) {
-	only := filters{
+	only := kube.Filters{
 		&corev1.Node{}:          {Field: named(s.options.Node)},
-		&coordinationv1.Lease{}: {Namespaces: in(s.options.Namespace), Field: named(agentlease.RegistrationName(s.options.Node))},
+		&coordinationv1.Lease{}: {Namespace: s.options.Namespace, Field: named(agentlease.RegistrationName(s.options.Node))},
 	}
 	return s.open(ctx, only, func(own *source) error {
 		return errors.Join(
@@ -69,7 +66,7 @@ func (s *sources) openOwn(ctx context.Context, onRegistration func(*coordination
 
 // openPods tells an agent in reserve which Services to follow, even while the controller is down.
 func (s *sources) openPods(ctx context.Context) (*source, error) {
-	only := filters{&corev1.Pod{}: {Field: fields.OneTermEqualSelector("spec.nodeName", s.options.Node)}}
+	only := kube.Filters{&corev1.Pod{}: {Field: fields.OneTermEqualSelector("spec.nodeName", s.options.Node)}}
 	return s.open(ctx, only, func(pods *source) error {
 		return handle(ctx, pods, &corev1.Pod{}, func(_, _ *corev1.Pod) { s.changes.markHosting() })
 	})
@@ -81,9 +78,9 @@ func (s *sources) openCluster(ctx context.Context) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	only := filters{
+	only := kube.Filters{
 		&discoveryv1.EndpointSlice{}: {Label: labels.NewSelector().Add(*notHeadless)},
-		&coordinationv1.Lease{}:      {Namespaces: in(s.options.Namespace), Label: agentlease.AllRegistrations()},
+		&coordinationv1.Lease{}:      {Namespace: s.options.Namespace, Label: agentlease.AllRegistrations()},
 	}
 	return s.open(ctx, only, func(cluster *source) error {
 		return errors.Join(s.handleNodes(ctx, cluster), s.handleMembers(ctx, cluster, s.onReport))
@@ -92,10 +89,10 @@ func (s *sources) openCluster(ctx context.Context) (*source, error) {
 
 // openService follows one Service's members.
 func (s *sources) openService(ctx context.Context, key model.Key, uid model.UID) (*source, error) {
-	only := filters{
-		&discoveryv1.EndpointSlice{}: {Namespaces: in(key.Namespace), Label: labelled(discoveryv1.LabelServiceName, key.Name)},
-		&v1alpha1.BalancerReport{}:   {Namespaces: in(key.Namespace), Label: labelled(v1alpha1.LabelServiceUID, string(uid))},
-		&v1alpha1.Drain{}:            {Namespaces: in(key.Namespace)},
+	only := kube.Filters{
+		&discoveryv1.EndpointSlice{}: {Namespace: key.Namespace, Label: labelled(discoveryv1.LabelServiceName, key.Name)},
+		&v1alpha1.BalancerReport{}:   {Namespace: key.Namespace, Label: labelled(v1alpha1.LabelServiceUID, string(uid))},
+		&v1alpha1.Drain{}:            {Namespace: key.Namespace},
 	}
 	return s.open(ctx, only, func(one *source) error { return s.handleMembers(ctx, one, s.onReportInReserve) })
 }

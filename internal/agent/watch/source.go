@@ -86,14 +86,9 @@ func newSources(config *rest.Config, options Options, changes *Changes) (*source
 	}, nil
 }
 
-// filters narrow what the API server sends of some kinds.
-type filters = map[client.Object]cache.ByObject
-
 // open never waits for the API server. The loop is woken when the source is complete.
-func (s *sources) open(ctx context.Context, only filters, addHandlers func(*source) error) (*source, error) {
-	options := s.cacheOptions
-	options.ByObject = only
-	objects, err := cache.New(s.config, options)
+func (s *sources) open(ctx context.Context, only kube.Filters, addHandlers func(*source) error) (*source, error) {
+	objects, err := kube.NewCache(s.config, s.cacheOptions, only)
 	opened := &source{Cache: objects}
 	if err == nil {
 		err = addHandlers(opened)
