@@ -16,12 +16,15 @@ import (
 	"github.com/evenkeel-lb/evenkeel/test/lab"
 )
 
-func TestBesideKubeProxyInNFTablesMode(t *testing.T) {
+func TestBesideKubeProxyInNFTablesModeWhileCertificatesRotate(t *testing.T) {
 	scene := exclusive(t)
+	scene.RestoreChart()
 	scene.Cleanup(func(ctx context.Context) error { return scene.Lab.SetProxyMode(ctx, lab.ProxyIPTables) })
 	scene.Must(scene.Lab.SetProxyMode(t.Context(), lab.ProxyNFTables))
+	scene.Upgrade("controller.certificateLifetime=1m")
 	scene.AwaitEvenkeel()
 
+	t.Run("certificates", noCallToTheWebhookFails)
 	runTheMainJob(t)
 }
 
@@ -43,13 +46,10 @@ func runTheMainJob(t *testing.T) {
 	}
 }
 
-func TestCertificatesRotateWithoutAFailedCall(t *testing.T) {
-	scene := exclusive(t)
-	scene.RestoreChart()
+func noCallToTheWebhookFails(t *testing.T) {
+	scene := parallel(t)
 	spec := harness.Spec{Namespace: scene.Namespace}
 	scene.Create(spec.Service())
-	scene.Upgrade("controller.certificateLifetime=1m")
-	scene.AwaitEvenkeel()
 	scene.Must(scene.AwaitWebhook(t.Context(), spec))
 	// The API server keeps its connections, so only a fresh handshake shows an expired certificate.
 	config := &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "evenkeel"}}
@@ -62,11 +62,15 @@ func TestCertificatesRotateWithoutAFailedCall(t *testing.T) {
 	})
 }
 
+func nodeThatDoesNotAnnounce(app *harness.App) *lab.Node {
+	announcer := app.Announcer().Node
+	return slices.DeleteFunc(app.Lab.Nodes(), func(n *lab.Node) bool { return n.Name == announcer })[0]
+}
+
 func TestRolloutLosesNothingForAClientOnANode(t *testing.T) {
 	app := parallel(t).Deploy(harness.Spec{Replicas: 4})
 	load := app.Load(app.Service)
-	announcer := app.Announcer().Node
-	node := slices.DeleteFunc(app.Lab.Nodes(), func(n *lab.Node) bool { return n.Name == announcer })[0]
+	node := nodeThatDoesNotAnnounce(app)
 	// This traffic never reaches an agent: the node's kube-proxy takes it, and masquerades it.
 	load.Dial = node.DialFromFreshPorts(addSpareAddress(app.Scene, node))
 	traffic := app.Start(awaitProxy(app, load))

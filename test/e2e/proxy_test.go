@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -93,6 +94,9 @@ func awaitProxy(app *harness.App, load harness.Load) harness.Load {
 // it leaves a busy UDP flow with its pod until that has stopped.
 const unmovedByKubeProxy = harness.UDP
 
+// spareAddresses counts those that have been given, so that no two loads share one.
+var spareAddresses atomic.Uint32
+
 // addSpareAddress gives a node a source address other than the one that it masquerades to.
 //
 // From that one, kube-proxy by itself costs second SYNs. When a client's own port is
@@ -100,7 +104,7 @@ const unmovedByKubeProxy = harness.UDP
 // the port can be used again while the pod still has it in TIME_WAIT.
 func addSpareAddress(s *harness.Scene, node *lab.Node) netip.Addr {
 	s.T.Helper()
-	spare := netip.MustParseAddr("198.18.0.1")
+	spare := netip.AddrFrom4([4]byte{198, 18, 0, byte(spareAddresses.Add(1))})
 	s.Must(node.Command(s.T.Context(), "ip", "address", "add", spare.String(), "dev", "lo").Run())
 	s.Cleanup(func(ctx context.Context) error {
 		return node.Command(ctx, "ip", "address", "delete", spare.String()+"/32", "dev", "lo").Run()
@@ -123,29 +127,30 @@ func loadTheProxies(app *harness.App, without ...harness.Part) (wantNoLoss func(
 	}
 }
 
+// Package proxy has the take-over from each mode of kube-proxy, and each setting of the feature gates.
 func TestTakingOverFromKubeProxyAndGoingBackLosesNothing(t *testing.T) {
-	for mode, rules := range map[string]string{lab.ProxyIPTables: "KUBE-SERVICES", lab.ProxyNFTables: "kube-proxy"} {
-		t.Run(mode, func(t *testing.T) {
-			scene := proxyScene(t)
-			scene.Must(scene.Lab.SetProxyMode(t.Context(), mode))
-			app := scene.Deploy(harness.Spec{Replicas: 3})
-			wantNoLoss := loadTheProxies(app)
-			takeOver(scene)
+	scene := proxyScene(t)
+	app := scene.Deploy(harness.Spec{Replicas: 3})
+	wantNoLoss := loadTheProxies(app)
+	takeOver(scene)
+	// This replaces the proxy's pods.
+	scene.Upgrade(proxyOn("proxy.podAnnotations.step=second")...)
+	wantNoLoss()
 
-			scene.Must(scene.Lab.RestartKubeProxy(t.Context(), mode))
-			scene.Upgrade("proxy.cleanup=true")
-			awaitOnlyRulesOf(scene, rules)
-			// The proxy tells from this port whether kube-proxy runs.
-			for _, node := range scene.Lab.Nodes() {
-				awaitHealthz(scene, node, "200 OK")
-			}
+	t.Run("as the only proxy", func(t *testing.T) {
+		t.Run("HAProxy", behindHAProxyATaintDrainsAndACordonDoesNot)
+		runTheMainJob(t)
+	})
 
-			takeOver(scene)
-			// New pods are reached only if our proxy is at work.
-			app.Restart().Await()
-			wantNoLoss()
-		})
+	wantNoLoss = loadTheProxies(app)
+	scene.Must(scene.Lab.RestartKubeProxy(t.Context(), lab.ProxyIPTables))
+	scene.Upgrade("proxy.cleanup=true")
+	awaitOnlyRulesOf(scene, "KUBE-SERVICES")
+	// The proxy tells from this port whether kube-proxy runs.
+	for _, node := range scene.Lab.Nodes() {
+		awaitHealthz(scene, node, "200 OK")
 	}
+	wantNoLoss()
 }
 
 func awaitHealthz(s *harness.Scene, node *lab.Node, status string) {
@@ -157,33 +162,6 @@ func awaitHealthz(s *harness.Scene, node *lab.Node, status string) {
 		}
 		return nil
 	})
-}
-
-func TestWithEvenkeelAsTheOnlyProxy(t *testing.T) {
-	takeOver(proxyScene(t))
-	t.Run("gates", switchingGatesLosesNothing)
-	t.Run("HAProxy", behindHAProxyATaintDrainsAndACordonDoesNot)
-	runTheMainJob(t)
-}
-
-func switchingGatesLosesNothing(t *testing.T) {
-	app := exclusive(t).Deploy(harness.Spec{Replicas: 3})
-	wantNoLoss := loadTheProxies(app)
-	for step, on := range []string{"false", "true", "false", "true"} {
-		// Kubelet would take a minute to update the file. Replacing the pods tests an upgrade as well.
-		app.Upgrade(proxyOn("proxy.config.featureGates.ProxyTerminatingEndpoints="+on,
-			"proxy.config.featureGates.KubeProxyDrainingTerminatingNodes="+on, fmt.Sprint("proxy.podAnnotations.step=s", step))...)
-		for _, node := range app.Lab.Nodes() {
-			app.Eventually(node.Name+" to have the setting", func() error {
-				page, err := harness.Fetch(t.Context(), node.DialContext, "127.0.0.1:10249", "/configz")
-				if err == nil && !strings.Contains(string(page), `"ProxyTerminatingEndpoints":`+on) {
-					return fmt.Errorf("it has %s", page)
-				}
-				return err
-			})
-		}
-	}
-	wantNoLoss()
 }
 
 func behindHAProxyATaintDrainsAndACordonDoesNot(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 	"sort"
 	"strings"
 	"testing"
@@ -25,7 +24,6 @@ import (
 
 	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
 	"github.com/evenkeel-lb/evenkeel/test/harness"
-	"github.com/evenkeel-lb/evenkeel/test/lab"
 )
 
 const (
@@ -180,8 +178,7 @@ func TestTheLargestServicesHoldUpNoOther(t *testing.T) {
 		d.Spec.Strategy.RollingUpdate = &appsv1.RollingUpdateDeployment{MaxSurge: new(intstr.FromString("100%"))}
 	}})
 	// On the announcer both loads would be masqueraded to one address, which costs second SYNs by itself.
-	announcer := app.Announcer().Node
-	inside := slices.DeleteFunc(scene.Lab.Nodes(), func(n *lab.Node) bool { return n.Name == announcer })[0]
+	inside := nodeThatDoesNotAnnounce(app)
 	loads := harness.Loads{app.StartLoad(), app.Start(loadOnClusterIP(app, inside).Only(harness.NewConnections))}
 	roll := func() time.Duration {
 		began := time.Now()

@@ -49,9 +49,9 @@ func awaitSlicesOf(app *harness.App, manager string) {
 	awaitSlices(app, "to belong to "+manager, func(s discoveryv1.EndpointSlice) bool { return s.Labels[discoveryv1.LabelManagedBy] == manager })
 }
 
-func takeOverSlices(app *harness.App) {
+func takeOverSlices(app *harness.App, values ...string) {
 	app.T.Helper()
-	app.Upgrade(slicesOn)
+	app.Upgrade(append(values, slicesOn)...)
 	app.AwaitEvenkeel()
 	app.Must(app.Lab.RestartControllerManager(app.T.Context(), lab.StockSlices))
 	awaitSlicesOf(app, sliceowner.Evenkeel)
@@ -65,42 +65,22 @@ func loadTheBalancerBesideKubeProxy(app *harness.App) *harness.Traffic {
 	return app.Start(load)
 }
 
+// Package slices has repeated take-overs, and each setting of the switch.
 func TestTakingOverTheSlicesAndGoingBackLosesNothing(t *testing.T) {
 	app := slicesScene(t).Deploy(harness.Spec{Replicas: 3})
 	traffic, wantNoLoss := loadTheBalancerBesideKubeProxy(app), loadTheProxies(app, unmovedByKubeProxy)
+	takeOverSlices(app, "endpointSlices.terminatingConditions=false")
+	awaitSlices(app, "to follow the switch", func(s discoveryv1.EndpointSlice) bool {
+		return !slices.ContainsFunc(s.Endpoints, func(e discoveryv1.Endpoint) bool { return e.Conditions.Terminating != nil })
+	})
 	// New pods are reached only if the slices' writer is at work.
-	roll := func(step string) {
-		app.Restart().Await()
-		traffic.WantNoLossYet(step)
-	}
-	takeOverSlices(app)
-	roll("the first take-over")
+	app.Restart().Await()
+	traffic.WantNoLossYet("the take-over")
 
 	app.Must(app.Lab.RestartControllerManager(t.Context()))
 	awaitSlicesOf(app, sliceowner.Stock)
 	app.Upgrade()
 	app.AwaitEvenkeel()
-	roll("going back")
-
-	takeOverSlices(app)
-	roll("the second take-over")
-	traffic.WantNoLoss()
-	wantNoLoss()
-}
-
-func TestSwitchingTheTerminatingConditionsLosesNothing(t *testing.T) {
-	app := slicesScene(t).Deploy(harness.Spec{Replicas: 3})
-	takeOverSlices(app)
-	traffic, wantNoLoss := loadTheBalancerBesideKubeProxy(app), loadTheProxies(app, unmovedByKubeProxy)
-	for _, on := range []bool{false, true} {
-		app.Upgrade(slicesOn, fmt.Sprint("endpointSlices.terminatingConditions=", on))
-		app.AwaitEvenkeel()
-		awaitSlices(app, "to follow the switch", func(s discoveryv1.EndpointSlice) bool {
-			return !slices.ContainsFunc(s.Endpoints, func(e discoveryv1.Endpoint) bool { return (e.Conditions.Terminating != nil) != on })
-		})
-		app.Restart().Await()
-		traffic.WantNoLossYet(fmt.Sprint("the rollout with the conditions ", on))
-	}
 	traffic.WantNoLoss()
 	wantNoLoss()
 }

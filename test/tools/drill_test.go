@@ -91,6 +91,7 @@ func TestADrillPutsBackWhatItChanged(t *testing.T) {
 }
 
 func TestARolloutThatStallsIsUndone(t *testing.T) {
+	t.Parallel()
 	app := newScene(t).Deploy(harness.Spec{Replicas: 2})
 	old := app.Pods()
 	app.CutOffNewPods()
@@ -110,6 +111,7 @@ func TestACordonedNodeIsNotDrained(t *testing.T) {
 }
 
 func TestAScaleDownEndsThoughAnAutoscalerUndoesIt(t *testing.T) {
+	t.Parallel()
 	app := newScene(t).Deploy(harness.Spec{Replicas: 2})
 	tool := launchDrill(app, "--scenario=scale-down", "--timeout=1m")
 	tool.AwaitOutput("going down to 1")
@@ -120,6 +122,7 @@ func TestAScaleDownEndsThoughAnAutoscalerUndoesIt(t *testing.T) {
 }
 
 func TestAServiceThatLosesUndisturbedIsLeftAlone(t *testing.T) {
+	t.Parallel()
 	app := newScene(t).Deploy(harness.Spec{Replicas: 1, EditService: func(svc *corev1.Service) { svc.Spec.Ports[1].TargetPort.StrVal = "none" }})
 	before := deploymentOf(app)
 	launchDrill(app, "--port=second").Want(2, "loses requests while undisturbed")

@@ -56,6 +56,7 @@ var faults = []fault{
 }
 
 func (f fault) test(t *testing.T) {
+	t.Parallel()
 	app := cluster.Scene(t).DeployUnserved(f.spec)
 	const proxyHealthPort = 10256
 	checkPort := app.Service.Spec.HealthCheckNodePort
@@ -94,12 +95,13 @@ func TestWithNothingOfEvenkeelInTheCluster(t *testing.T) {
 	s.Uninstall()
 	s.Kubectl("delete", "-f", "../../charts/evenkeel/crds")
 
-	for _, f := range faults {
-		t.Run(f.want.ID, f.test)
-	}
+	// The doctor looks at every Service, so it goes before the parallel tests have made theirs.
 	t.Run("doctor and status", func(t *testing.T) {
 		app := cluster.Scene(t).DeployUnserved(harness.Spec{Replicas: 2})
 		app.Launch("doctor").Want(1, `(?s)^UnprotectedPods: service/web.*Services checked: 1. Findings: 1\.`)
 		app.Launch("status", "service/web").Want(0, `(?s)not evenkeel's.*web-.*Ready`)
 	})
+	for _, f := range faults {
+		t.Run(f.want.ID, f.test)
+	}
 }
