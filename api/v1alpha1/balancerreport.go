@@ -55,6 +55,13 @@ type Report struct {
 	// NodeLocal is true if each pod gets its traffic from the agent on its own node.
 	// +optional
 	NodeLocal bool `json:"nodeLocal,omitempty"`
+	// FallsBack is true with NodeLocal if an announcer forwards to any pod whose node cannot.
+	// +optional
+	FallsBack bool `json:"fallsBack,omitempty"`
+	// Unheard names a node that is alive, but whose heartbeats do not arrive, and gives the cure.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	Unheard string `json:"unheard,omitempty"`
 	// Partial is true if Members has only the pods of the agent's own node.
 	// +optional
 	Partial bool `json:"partial,omitempty"`
@@ -107,7 +114,50 @@ type AddressRole struct {
 	// pass on to it the packets that they do not know.
 	// +optional
 	Carrying bool `json:"carrying,omitempty"`
+	// ReturnPath is true if the node answers probes, and sends on the replies
+	// that come to it through the tunnel.
+	// +optional
+	ReturnPath bool `json:"returnPath,omitempty"`
+	// Paths has what the agent's probes say of the other carriers. Only agents
+	// that stand ready to announce the address have any.
+	// +optional
+	// +listType=atomic
+	// +kubebuilder:validation:MaxItems=65536
+	Paths []Path `json:"paths,omitempty"`
 }
+
+// Path is the way through the tunnel to one node, and back.
+type Path struct {
+	// +kubebuilder:validation:MaxLength=253
+	Node  string    `json:"node"`
+	State PathState `json:"state"`
+	// Direct is true if the network carries what that node sends from the
+	// address, so that its replies need not go through the tunnel.
+	// +optional
+	Direct bool `json:"direct,omitempty"`
+	// Problem explains any state but Verified, and gives the cure. In a long
+	// list, only the first few have one.
+	// +optional
+	// +kubebuilder:validation:MaxLength=1024
+	Problem string `json:"problem,omitempty"`
+}
+
+// PathState says how far a client's packet gets.
+//
+// +kubebuilder:validation:MaxLength=63
+type PathState string
+
+// The states of a path.
+const (
+	// PathVerified is also the state of a path that cannot be probed, or must not be.
+	PathVerified PathState = "Verified"
+	// PathBlocked means that the tunnel carries nothing, in one direction or both.
+	PathBlocked PathState = "Blocked"
+	// PathFiltered means that the node drops what comes out of the tunnel.
+	PathFiltered PathState = "Filtered"
+	// PathNotForwarded means that it keeps new connections from its pods.
+	PathNotForwarded PathState = "NotForwarded"
+)
 
 // HealthCheck says how a Service's members are checked.
 type HealthCheck struct {

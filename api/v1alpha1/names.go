@@ -73,6 +73,12 @@ const (
 	AnnotationHealthCheckTimeout = "evenkeel.io/health-check-timeout"
 	// "false" keeps packets from being passed between nodes.
 	AnnotationRelay = "evenkeel.io/relay"
+	// "false" has the announcing node keep the connections of a Service with the policy Cluster, so that they die with that node.
+	AnnotationStateless = "evenkeel.io/stateless"
+	// "false" takes the tunnel, and the way of direct replies, on trust. A firewall or a switch can then lose connections unnoticed.
+	AnnotationVerifyPaths = "evenkeel.io/verify-paths"
+	// "false" drops the packets of a connection that no node knows, so that its client hangs.
+	AnnotationResetUnknown = "evenkeel.io/reset-unknown"
 	// "false" passes a pod's refusal on to the client, leaves dead connections' conntrack entries alone, and lets node ports fall back on a pod that has just been released.
 	AnnotationRetryRefused = "evenkeel.io/retry-refused"
 	// "false" keeps a UDP flow with its terminating pod however long it is idle, so a client that uses the same port again can reach a pod that has stopped.
@@ -166,6 +172,10 @@ const (
 	ConditionServing = "evenkeel.io/Serving"
 	// ConditionProtected says whether all its pods have the gate and the hold.
 	ConditionProtected = "evenkeel.io/Protected"
+	// ConditionStateless says whether each connection is kept on its pod's node, wherever the path there is verified, so that it outlives the announcer.
+	ConditionStateless = "evenkeel.io/Stateless"
+	// ConditionPathsVerified says whether probes and heartbeats pass between the nodes that serve it.
+	ConditionPathsVerified = "evenkeel.io/PathsVerified"
 	// ConditionHeld records what a route or the Namespace says about holding its pods. Any Service can have it.
 	ConditionHeld = "evenkeel.io/Held"
 	// ConditionSynced says whether a cloud takes the changes that it is sent.
@@ -214,6 +224,22 @@ const (
 	ReasonProtected       = "Protected"
 	ReasonUnprotectedPods = "UnprotectedPods"
 	ReasonProtectionOff   = "ProtectionOff"
+
+	ReasonStateless       = "Stateless"
+	ReasonSwitchedOff     = "SwitchedOff"
+	ReasonNetworkPolicy   = "NetworkPolicy"
+	ReasonSessionAffinity = "SessionAffinity"
+	ReasonNoSelector      = "NoSelector"
+	ReasonHostNetwork     = "HostNetwork"
+	ReasonTooManyNodes    = "TooManyNodes"
+	ReasonSharedAddress   = "SharedAddress"
+	ReasonLargeDatagrams  = "LargeDatagrams"
+	ReasonOlderAgents     = "OlderAgents"
+
+	ReasonPathsVerified     = "PathsVerified"
+	ReasonPathBroken        = "PathBroken"
+	ReasonHeartbeatsBlocked = "HeartbeatsBlocked"
+	ReasonNotProbed         = "NotProbed"
 
 	ReasonBehindOwnIngress = "BehindOwnIngress"
 	ReasonBehindIngress    = "BehindIngress"

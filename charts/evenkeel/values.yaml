@@ -76,12 +76,18 @@ agent:
   # Pass packets to the node that has their connection or their pod. Without
   # it, moving an address resets connections. See docs/balancer.md.
   relay: true
+  # Keep each connection on its pod's node under the policy Cluster too, so
+  # that it outlives the announcing node. See docs/paths.md.
+  stateless: true
   # How many agents may announce a pool on each of its subnets. In a larger
   # cluster the rest are in reserve, and follow only their own pods' Services.
   announcers: 32
   # Open both between the nodes: the first for UDP, the second for UDP and TCP.
   relayPort: 19733
   heartbeatPort: 19734
+  # A node that answers on this TCP port is not taken for dead when a firewall
+  # stops its heartbeats. 0 switches that off.
+  kubeletPort: 10250
   # How long an upgrade gives each new agent before it replaces the next. It
   # must cover the time that your routers take to open a BGP session.
   minReadySeconds: 5

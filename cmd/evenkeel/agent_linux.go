@@ -44,6 +44,8 @@ func newAgentCommand() *cobra.Command {
 	flags.TextVar(&options.NodeIP, "node-ip", netip.Addr{}, "this node's address, for heartbeats and the relay")
 	flags.Uint16Var(&options.HeartbeatPort, "heartbeat-port", 19734,
 		"the UDP port for heartbeats; other nodes also expect TCP to it to be refused")
+	flags.Uint16Var(&options.KubeletPort, "kubelet-port", 10250,
+		"a TCP port that is open on every node, to tell a dead node from blocked heartbeats; 0 for none")
 	flags.Uint16Var(&options.RelayPort, "relay-port", 19733, "the UDP port of the relay's VXLAN tunnel")
 	flags.BoolVar(&options.Relay, "relay", true, "pass packets to the node that has their connection or their pod")
 	addAnnouncersFlag(flags, &options.Announcers)

@@ -45,6 +45,8 @@ func (f *providerFlags) addTo(flags *pflag.FlagSet) {
 		"namespaces whose Services may share an address with each other, or * for all")
 	flags.BoolVar(&f.builtin.Probe, "probe-addresses", true,
 		"have agents ask the link whether another host has an address before it is assigned")
+	flags.BoolVar(&f.builtin.Stateless, "stateless", true,
+		"keep connections on their pods' nodes under the traffic policy Cluster too")
 	addAnnouncersFlag(flags, &f.builtin.Announcers)
 
 	flags.StringVar(&f.octavia.Config, "cloud-config", "",

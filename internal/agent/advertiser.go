@@ -105,6 +105,18 @@ func withOtherFamily(primary netip.Addr, all []netip.Addr) []netip.Addr {
 	return []netip.Addr{primary}
 }
 
+// peersDown names, in order, the wanted peers that have no session. That includes those which cannot be used.
+func (a *advertiser) peersDown() (names []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, peer := range a.wanted {
+		if !a.speaker.IsUp(peer.Name) {
+			names = append(names, peer.Name)
+		}
+	}
+	return names
+}
+
 func (a *advertiser) setRoutes(routes []bgp.Route) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

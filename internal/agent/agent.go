@@ -40,7 +40,9 @@ type Options struct {
 	MasqueradeMark  uint32
 	// HeartbeatPort and RelayPort are the same on every node.
 	HeartbeatPort, RelayPort uint16
-	Relay                    bool
+	// KubeletPort tells whether a quiet node is alive, unless it is zero.
+	KubeletPort uint16
+	Relay       bool
 	// Announcers is how many others an agent must find to begin in reserve.
 	Announcers int
 	// Policy is the same as the holds'.
@@ -49,6 +51,7 @@ type Options struct {
 
 // agent is one loop that decides everything, and the parts that do its slow work for it.
 type agent struct {
+	options Options
 	log     *slog.Logger
 	metrics *metrics
 	changes *watch.Changes
@@ -97,7 +100,7 @@ func Run(ctx context.Context, config *rest.Config, options Options, host Host, l
 	if err != nil {
 		return err
 	}
-	defer a.kernel.table.Close()
+	defer a.kernel.close()
 	defer a.watcher.Wait()
 
 	status := daemon.Status{Metrics: host.Metrics, Live: a.live, Ready: a.ready}
@@ -105,7 +108,7 @@ func Run(ctx context.Context, config *rest.Config, options Options, host Host, l
 	group.Go(func() error { return a.kernel.table.Run(lasting) })
 	group.Go(func() error { return a.announcements.responder.Run(lasting) })
 	group.Go(func() error { return a.advertiser.run(lasting) })
-	for _, run := range []func(context.Context){a.heartbeats.Run, a.reporter.run, a.lease.run, a.prober.run, a.idleness.run} {
+	for _, run := range []func(context.Context){a.heartbeats.Run, a.reporter.run, a.lease.run, a.lease.vouch, a.prober.run, a.idleness.run} {
 		group.Go(func() error { run(lasting); return nil })
 	}
 	group.Go(func() error {
@@ -117,8 +120,8 @@ func Run(ctx context.Context, config *rest.Config, options Options, host Host, l
 }
 
 func newAgent(ctx context.Context, config *rest.Config, options Options, host Host, log *slog.Logger) (_ *agent, err error) {
-	a := &agent{log: log, changes: watch.NewChanges(), rechecks: map[netip.Addr]*time.Timer{}, starting: true}
-	a.heartbeats, err = heartbeat.Listen(ctx, host.Heartbeat, netip.AddrPortFrom(options.NodeIP, options.HeartbeatPort))
+	a := &agent{options: options, log: log, changes: watch.NewChanges(), rechecks: map[netip.Addr]*time.Timer{}, starting: true}
+	a.heartbeats, err = heartbeat.Listen(ctx, host.Heartbeat, knockOnKubelet(options, host), netip.AddrPortFrom(options.NodeIP, options.HeartbeatPort))
 	if err != nil {
 		return nil, err
 	}
@@ -141,7 +144,7 @@ func newAgent(ctx context.Context, config *rest.Config, options Options, host Ho
 	}
 	api := a.watcher.Client()
 	a.prober = newLinkProber(api, host.Links.Probe, log)
-	err = a.watcher.Start(ctx, watch.Handlers{HeartbeatKey: a.heartbeats.SetKey, Registration: a.prober.setRegistration})
+	err = a.watcher.Start(ctx, watch.Handlers{HeartbeatKey: a.heartbeats.SetKey, Registration: a.prober.setRegistration, Alive: a.heartbeats.Vouch})
 	if err != nil {
 		return nil, err
 	}
@@ -152,14 +155,24 @@ func newAgent(ctx context.Context, config *rest.Config, options Options, host Ho
 
 	a.metrics = newMetrics(host.Metrics, a.heartbeats)
 	a.planner = plan.New(options.NodeIP, inherited, options.Policy)
-	a.checks = newChecks(healthcheck.NewScheduler(host.Checks, host.Metrics), a.changes.MarkService)
 	a.kernel = newKernel(options, host, log)
+	a.checks = newChecks(healthcheck.NewScheduler(host.Checks, a.kernel.tunnel, host.Metrics), a.changes.MarkService)
 	a.kernel.table.OnSweep(func(s datapath.Sweep) { a.metrics.staleFlows.Add(float64(s.Deleted)) })
 	a.announcements = newAnnouncements(a.heartbeats, host.Links, a.advertiser, a.metrics, log)
 	a.reporter = newReporter(api, a.watcher.ReportReader, options.Node, log)
-	a.lease = newLeaseRenewer(options, a.watcher, host.Links, a.rulesWritten.Load, log)
+	a.lease = newLeaseRenewer(options, a.watcher, host.Links, a.advertiser.peersDown, a.rulesWritten.Load, log)
 	a.idleness = newIdleWatcher(host.Kernel.Flows(), a.changes.MarkAddress, log)
 	return a, nil
+}
+
+// knockOnKubelet sends only a SYN, so that kubelet logs nothing.
+func knockOnKubelet(options Options, host Host) heartbeat.Knock {
+	if options.KubeletPort == 0 {
+		return nil
+	}
+	return func(ctx context.Context, node netip.Addr) error {
+		return host.Checks.SYN(ctx, netip.AddrPortFrom(node, options.KubeletPort))
+	}
 }
 
 func (a *agent) live() error {

@@ -13,6 +13,8 @@ import (
 
 const (
 	idleInterval = 2 * time.Second
+	// idleIntervalWhileLeaving is shorter, as someone waits for the node.
+	idleIntervalWhileLeaving = 500 * time.Millisecond
 	// A look walks the kernel's whole table, so it is followed by a rest that is this many times as long.
 	restPerLook = 20
 	// longestRestWhileLeaving bounds that while someone waits for the node.
@@ -63,15 +65,19 @@ func restAfter(took time.Duration, leaving bool) time.Duration {
 func (w *idleWatcher) run(ctx context.Context) {
 	var ended time.Time
 	var took time.Duration
-	for {
+	for interval := idleInterval; ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(idleInterval):
+		case <-time.After(interval):
 		}
 		w.mu.Lock()
 		addresses, leaving := w.addresses, w.leaving
 		w.mu.Unlock()
+		interval = idleInterval
+		if leaving {
+			interval = idleIntervalWhileLeaving
+		}
 		if time.Since(ended) < restAfter(took, leaving) {
 			continue
 		}

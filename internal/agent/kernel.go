@@ -68,6 +68,13 @@ func newKernel(options Options, host Host, log *slog.Logger) *kernel {
 	return k
 }
 
+func (k *kernel) close() {
+	k.table.Close()
+	if k.tunnel != nil {
+		k.tunnel.Close()
+	}
+}
+
 // set describes a plan to the table. The kernel gets it at the next commit.
 func (k *kernel) set(c *snapshot.Cluster, changed snapshot.Change, roles map[netip.Addr]*elect.Role, next plan.Plan) {
 	anyAgentGone := k.setAgents(c, changed)
@@ -192,10 +199,10 @@ func (k *kernel) reachCarriers() error {
 		if layout == nil {
 			continue
 		}
-		for _, carrier := range layout.Carriers {
+		for _, node := range layout.Neighbours() {
 			// A node of the other family cannot be reached, and its heartbeats say so.
-			if carrier.Node != k.self && carrier.Node.Is4() == k.self.Is4() {
-				errs = append(errs, k.tunnel.Reach(carrier.Node, address.Is6()))
+			if node.IsValid() && node != k.self && node.Is4() == k.self.Is4() {
+				errs = append(errs, k.tunnel.Reach(node, address.Is6()))
 			}
 		}
 	}

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
+	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
@@ -22,17 +25,73 @@ import (
 // leaseRenewer signals life for as long as the agent can write to the kernel, and keeps
 // the agent's registration up to date. Both Leases outlast the process, as its rules do.
 type leaseRenewer struct {
-	options      Options
-	watcher      *watch.Watcher
-	links        l2.Links
+	options Options
+	watcher *watch.Watcher
+	links   l2.Links
+	// peersDown names the BGPPeers that have no session now. wereDown is its last answer.
+	peersDown    func() []string
+	wereDown     []string
 	rulesWritten func() bool
+	// vouching is true while heartbeats may not show that this agent is alive. Its changes are signalled.
+	vouching        atomic.Bool
+	vouchingChanged wake.Signal
 	// resume must be notified when rulesWritten becomes true.
 	resume wake.Signal
 	log    *slog.Logger
 }
 
-func newLeaseRenewer(options Options, watcher *watch.Watcher, links l2.Links, rulesWritten func() bool, log *slog.Logger) *leaseRenewer {
-	return &leaseRenewer{options: options, watcher: watcher, links: links, rulesWritten: rulesWritten, resume: wake.New(), log: log}
+func newLeaseRenewer(
+	options Options, watcher *watch.Watcher, links l2.Links, peersDown func() []string, rulesWritten func() bool, log *slog.Logger,
+) *leaseRenewer {
+	return &leaseRenewer{
+		options: options, watcher: watcher, links: links, peersDown: peersDown, rulesWritten: rulesWritten,
+		vouchingChanged: wake.New(), resume: wake.New(), log: log,
+	}
+}
+
+// vouchInterval lets one renewal be lost before the others give this agent up.
+const vouchInterval = time.Second
+
+func (r *leaseRenewer) setVouching(is bool) {
+	if r.vouching.Swap(is) != is {
+		r.vouchingChanged.Notify()
+	}
+}
+
+// vouch renews the registration, which the other announcers watch, for as long as that is asked for.
+func (r *leaseRenewer) vouch(ctx context.Context) {
+	for {
+		var next <-chan time.Time
+		if r.vouching.Load() {
+			next = time.After(vouchInterval)
+			r.renewRegistration(ctx)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-r.vouchingChanged:
+		case <-next:
+		}
+	}
+}
+
+func (r *leaseRenewer) renewRegistration(ctx context.Context) {
+	if !r.rulesWritten() {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, vouchInterval)
+	defer cancel()
+	registration := agentlease.RegistrationOf(r.options.Namespace, r.options.Node)
+	registration.Spec.RenewTime = new(metav1.NowMicro())
+	// The liveness Lease's renewals log the same faults.
+	_ = r.watcher.Client().Patch(ctx, registration, client.Merge)
+}
+
+// lastingPeersDown leaves out a session that was up, or not yet wanted, at the last renewal: it may only be opening.
+func (r *leaseRenewer) lastingPeersDown() []string {
+	before := r.wereDown
+	r.wereDown = r.peersDown()
+	return slices.DeleteFunc(slices.Clone(r.wereDown), func(name string) bool { return !slices.Contains(before, name) })
 }
 
 func (r *leaseRenewer) run(ctx context.Context) {
@@ -79,6 +138,7 @@ func (r *leaseRenewer) register(ctx context.Context, liveness *coordinationv1.Le
 	if err := errors.Join(hostErr, reserveErr, readErr); err != nil {
 		return err
 	}
+	reach.PeersDown, reach.AnswersProbes = r.lastingPeersDown(), r.options.Relay
 	wanted := agentlease.Registration(liveness, r.options.NodeIP, reach)
 	agentlease.SetHostAddresses(wanted, addresses)
 	if found != nil && includes(found.Annotations, wanted.Annotations) {

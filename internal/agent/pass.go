@@ -69,6 +69,7 @@ func (a *agent) read(ctx context.Context) (snapshot.Change, snapshot.Batch, erro
 		a.advertiser.setCluster(next)
 	}
 	next.Starting, next.Resigning = a.starting, a.resigning
+	next.RelayPort, next.HeartbeatPort = a.options.RelayPort, a.options.HeartbeatPort
 	next.SetHealth(lastHealth, a.heartbeats.View(), &changed)
 	a.cluster = next
 	a.notePeers(lastHealth, next.Health)
@@ -227,5 +228,18 @@ func (a *agent) report() {
 		}
 	}
 	a.idleness.set(draining, a.cluster.Agents[a.cluster.Self].State == lifecycle.Leaving)
+	// One that hears nobody may have been given up for dead, which no heartbeat of its own can undo.
+	a.lease.setVouching(!a.resigning && a.hasDeafAnnouncer() && (a.cluster.Health.Isolated || a.duties().Shortlisted))
 	a.metrics.observe(a.planner, a.cluster)
+}
+
+// hasDeafAnnouncer reports whether another agent might take this one's silence for its death, and take its addresses.
+func (a *agent) hasDeafAnnouncer() bool {
+	for node := range a.cluster.Announcers {
+		// One that seems dead may be behind a firewall that has dropped everything for a moment.
+		if peer := a.cluster.Peer(node); peer.Deaf || peer.Path == heartbeat.Dead {
+			return true
+		}
+	}
+	return false
 }

@@ -43,13 +43,16 @@ type Kernel interface {
 	Shield() Shield
 }
 
-// Tunnel is this node's end of the tunnel over which packets are relayed. It is for one goroutine.
+// Tunnel is this node's end of the tunnel over which packets are relayed. Only its probes are safe for concurrent use.
 type Tunnel interface {
+	Prober
 	// Ensure makes or mends the device, and returns what a table must know of it. A device
 	// that is right is left alone, so that a restart disturbs nothing.
 	Ensure() (Balancer, error)
 	// Reach lets packets of one family be relayed to a node. It must be repeated after each Ensure.
 	Reach(node netip.Addr, ipv6 bool) error
+	// Close releases the sockets. The device stays.
+	Close()
 }
 
 // Redirect turns the host's own TCP connections to one port of some addresses into connections

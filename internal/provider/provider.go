@@ -112,6 +112,12 @@ type Foreseer interface {
 	Foresee(svc *model.Service) *model.Service
 }
 
+// Reviewer is a Provider with conditions that depend on a Service's pods. It is asked after each Ensure,
+// and its conditions are written with the addresses that Ensure gave.
+type Reviewer interface {
+	Review(ctx context.Context, svc *model.Service, pods []*model.Pod, balancer Balancer) ([]metav1.Condition, error)
+}
+
 // Balancer is a Service's balancer as it is now.
 type Balancer struct {
 	Ingress []corev1.LoadBalancerIngress

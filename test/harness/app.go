@@ -196,19 +196,21 @@ func (a *App) AwaitOutOfRotation(pod *corev1.Pod) {
 	a.AwaitMember(pod, "to leave rotation", func(m v1alpha1.Member) bool { return !m.InRotation })
 }
 
-// AwaitMember waits until the announcer's account of the pod is as wanted. It
-// looks often enough for the benchmarks to time it.
+// AwaitMember waits until CheckMember passes. It looks often enough for the benchmarks to time it.
 func (a *App) AwaitMember(pod *corev1.Pod, what string, wanted func(v1alpha1.Member) bool) {
 	a.T.Helper()
-	a.Must(poll(a.T.Context(), "pod/"+pod.Name+" "+what, 50*time.Millisecond, func() error {
-		reports := a.Reports()
-		report, err := ownerOf(reports)
-		report = senderTo(pod, report, reports)
-		if member := MemberOf(report, pod); err == nil && !wanted(member) {
-			return fmt.Errorf("%s reports %+v", report.Node, member)
-		}
-		return err
-	}))
+	a.Must(poll(a.T.Context(), "pod/"+pod.Name+" "+what, 50*time.Millisecond, func() error { return a.CheckMember(pod, wanted) }))
+}
+
+// CheckMember judges the pod by the account of the agent that would send to it.
+func (a *App) CheckMember(pod *corev1.Pod, wanted func(v1alpha1.Member) bool) error {
+	reports := a.Reports()
+	report, err := ownerOf(reports)
+	report = senderTo(pod, report, reports)
+	if member := MemberOf(report, pod); err == nil && !wanted(member) {
+		return fmt.Errorf("%s reports %+v", report.Node, member)
+	}
+	return err
 }
 
 // AwaitGate refreshes the pod until its gate has the status and the reason.

@@ -172,7 +172,7 @@ func (c *Cluster) checkSettled(ctx context.Context, service *corev1.Service) err
 
 // senderTo finds the report of the agent that gives a pod its connections.
 func senderTo(pod *corev1.Pod, announcer v1alpha1.Report, reports []v1alpha1.BalancerReport) v1alpha1.Report {
-	if !announcer.NodeLocal {
+	if !announcer.NodeLocal || announcer.FallsBack && MemberOf(announcer, pod).InRotation {
 		return announcer
 	}
 	for _, r := range reports {

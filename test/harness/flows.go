@@ -53,6 +53,8 @@ type Flows struct {
 // BrokenFlow is one that failed, and the pod that it had, if any.
 type BrokenFlow struct {
 	Pod string
+	UDP bool
+	At  time.Time
 	Err error
 }
 
@@ -68,7 +70,7 @@ func (a *App) StartFlows(plan FlowPlan) *Flows {
 			for lifetime := plan.Lifetime * time.Duration(i+1) / (2 * flowsOfEachKind); ctx.Err() == nil; lifetime = plan.Lifetime {
 				if pod, err := f.run(ctx, i%2 == 0, lifetime); err != nil {
 					f.mu.Lock()
-					f.broken = append(f.broken, BrokenFlow{pod, fmt.Errorf("%s: %w", time.Now().UTC().Format("15:04:05.000"), err)})
+					f.broken = append(f.broken, BrokenFlow{pod, i%2 == 0, time.Now().UTC(), err})
 					f.mu.Unlock()
 					return
 				}

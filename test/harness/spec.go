@@ -42,6 +42,11 @@ type Spec struct {
 	EditDeployment func(*appsv1.Deployment)
 }
 
+// KeptByAnnouncer returns the annotation that has the announcing node keep a Cluster Service's connections.
+func KeptByAnnouncer() map[string]string {
+	return map[string]string{v1alpha1.AnnotationStateless: "false"}
+}
+
 // ProtectionOff returns the annotations that turn off both the gate and the hold.
 func ProtectionOff() map[string]string {
 	return map[string]string{v1alpha1.AnnotationGate: "false", v1alpha1.AnnotationHold: "false"}

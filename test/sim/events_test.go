@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -31,7 +32,7 @@ var (
 	plannedEvents = []func(turn){
 		turn.rollOut, turn.rollOut, turn.rollOut, turn.scale, turn.deletePod, turn.deletePod,
 		turn.drainNode, turn.drainNode, turn.markNodeLeaving, turn.addNode,
-		turn.upgradeAgent, turn.upgradeAgent, turn.upgradeHold, turn.upgradeController,
+		turn.upgradeAgent, turn.upgradeAgent, turn.upgradeHold, turn.upgradeController, turn.switchPath,
 	}
 	failures = []func(turn){
 		turn.rollOutBrokenPods, turn.rollOutBrokenPods, turn.hangPod,
@@ -39,6 +40,7 @@ var (
 		turn.partition, turn.partition, turn.cutLink, turn.cutNodeOffFromAPI, turn.stopAPIServer,
 		turn.delayWatches, turn.delayWatches, turn.loseEvents, turn.loseEvents,
 		turn.failWrites, turn.failWrites, turn.failKernel,
+		turn.blink, turn.raiseFirewall, turn.raiseFirewall,
 	}
 )
 
@@ -196,6 +198,38 @@ func (t turn) partition() {
 func (t turn) cutLink() {
 	t.Cluster.CutLink(t.node(), t.node())
 	t.later(t.Cluster.Heal)
+}
+
+// blink takes a node's link away for a second, three times.
+func (t turn) blink() {
+	n := t.node()
+	for _, down := range []time.Duration{0, 2 * time.Second, 4 * time.Second} {
+		t.after(down, func() { t.Cluster.Partition(n) })
+		t.after(down+time.Second, t.Cluster.Heal)
+	}
+}
+
+// raiseFirewall does so on one node, or on all.
+func (t turn) raiseFirewall() {
+	nodes := pick(t.random, []*cluster.Node{t.node()}, t.Cluster.Nodes())
+	set := func(name string) {
+		for _, n := range nodes {
+			n.SetFirewall(name)
+		}
+	}
+	set(pick(t.random, slices.Sorted(maps.Keys(cluster.Firewalls))...))
+	t.later(func() { set("none") })
+}
+
+// switchPath has a Service's announcer keep its connections for a while.
+func (t turn) switchPath() {
+	name := t.workload().name
+	annotate := func(value string) {
+		t.Cluster.Logf("%s: %s is %s", name, v1alpha1.AnnotationStateless, value)
+		t.apply("{apiVersion: v1, kind: Service, metadata: {name: %s, annotations: {%s: %s}}}", name, v1alpha1.AnnotationStateless, value)
+	}
+	annotate(`"false"`)
+	t.later(func() { annotate("null") })
 }
 
 func (t turn) cutNodeOffFromAPI() { t.cutOffFromAPI(t.node()) }

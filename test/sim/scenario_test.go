@@ -24,10 +24,12 @@ type scenario struct {
 	events     []event
 	// isPlanned is true if nothing fails. Then no connection may be lost.
 	isPlanned bool
+	// filtersSources keeps every node but the announcer from replying directly.
+	filtersSources bool
 }
 
 func (s scenario) String() string {
-	return fmt.Sprintf("%+v, planned: %t, workloads: %+v", s.config, s.isPlanned, s.workloads)
+	return fmt.Sprintf("%+v, planned: %t, filters sources: %t, workloads: %+v", s.config, s.isPlanned, s.filtersSources, s.workloads)
 }
 
 // workload is a Service, its Deployment and its clients.
@@ -49,6 +51,8 @@ func newScenario(seed uint64, nodes int) scenario {
 		config:     cluster.Config{Seed: seed, Nodes: cmp.Or(nodes, drawSize(luck.For("size").Rand()))},
 		announcers: election.DefaultAnnouncers,
 		isPlanned:  luck.For("planned").Chance(0.25),
+
+		filtersSources: luck.For("sources").Chance(0.25),
 	}
 	// With the default, only the large clusters would have a reserve.
 	if s.config.Nodes > 4 && s.config.Nodes <= s.announcers {
@@ -57,7 +61,12 @@ func newScenario(seed uint64, nodes int) scenario {
 	}
 	random := luck.For("workloads").Rand()
 	for _, name := range []string{"web", "api"}[:1+random.IntN(2)] {
-		s.workloads = append(s.workloads, drawWorkload(random, name))
+		w := drawWorkload(random, name)
+		// Where nothing fails, even one retransmission counts as loss.
+		if w.load.Kind == cluster.Stream && !s.isPlanned {
+			w.load.Kind = cluster.Patient
+		}
+		s.workloads = append(s.workloads, w)
 	}
 	random = luck.For("events").Rand()
 	for i := range 4 + random.IntN(8) {

@@ -70,6 +70,9 @@ func playSeeds(t *testing.T, first, last uint64) {
 func (s scenario) play(t *testing.T, c *cluster.Cluster) {
 	r := &run{T: t, Cluster: c, scenario: s}
 	c.Logf("%v", s)
+	if s.filtersSources {
+		c.FilterSources()
+	}
 	for _, w := range s.workloads {
 		r.deploy(w)
 	}

@@ -38,7 +38,7 @@ func (p *player) stopLoad([]string) error {
 }
 
 var clientKinds = map[string]cluster.Kind{
-	"stream": cluster.Stream, "keep-alive": cluster.KeepAlive, "pooled": cluster.Pooled, "udp": cluster.UDP,
+	"stream": cluster.Stream, "keep-alive": cluster.KeepAlive, "pooled": cluster.Pooled, "udp": cluster.UDP, "patient": cluster.Patient,
 }
 
 // connect opens connections until one goes to the pod, and closes the others. One that fails counts as lost.

@@ -32,6 +32,10 @@ func (p *player) faultCommands() map[string]command {
 		"stop-api":  {"", func([]string) error { p.cutOffEverything(true); return nil }},
 		"start-api": {"", func([]string) error { p.cutOffEverything(false); return nil }},
 
+		"firewall":       {"KIND NODE...", p.setFirewall},
+		"filter-sources": {"", func([]string) error { p.FilterSources(); return nil }},
+		"forget-flows":   p.onNodes(func(n *cluster.Node) { n.Kernel.ForgetFlows() }),
+
 		"kill":    p.onDaemons((*cluster.Daemon).Kill),
 		"stop":    p.onDaemons((*cluster.Daemon).Stop),
 		"start":   p.onDaemons((*cluster.Daemon).Start),
@@ -52,6 +56,13 @@ func (p *player) onNodes(act func(*cluster.Node)) command {
 		}
 		return nil
 	}}
+}
+
+func (p *player) setFirewall(args []string) error {
+	if _, isKnown := cluster.Firewalls[args[0]]; !isKnown {
+		return fmt.Errorf("%s is no kind of firewall", args[0])
+	}
+	return p.onNodes(func(n *cluster.Node) { n.SetFirewall(args[0]) }).run(args[1:])
 }
 
 // markNotReady writes a node's condition, and changes nothing on its machine.

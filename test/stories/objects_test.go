@@ -59,6 +59,8 @@ func (p *player) find(reference string) (client.Object, error) {
 		return get[*appsv1.Deployment](p, metav1.NamespaceDefault, name)
 	case "ingress":
 		return get[*networkingv1.Ingress](p, metav1.NamespaceDefault, name)
+	case "networkpolicy":
+		return get[*networkingv1.NetworkPolicy](p, metav1.NamespaceDefault, name)
 	case "budget":
 		return get[*policyv1.PodDisruptionBudget](p, metav1.NamespaceDefault, name)
 	case "namespace":

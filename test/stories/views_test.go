@@ -56,6 +56,7 @@ func (p *player) views() map[string]view {
 		"events":     {1, p.events},
 		"request":    {1, p.request},
 		"connection": {1, p.connection},
+		"keeper":     {1, p.keeper},
 	}
 }
 
@@ -344,4 +345,13 @@ func (p *player) connection(subjects []string) (string, error) {
 		return "lost", nil
 	}
 	return "closed", nil
+}
+
+// keeper names the node that translates a connection.
+func (p *player) keeper(subjects []string) (string, error) {
+	conn := p.connections[subjects[0]]
+	if conn == nil {
+		return "", fmt.Errorf("there is no connection %s", subjects[0])
+	}
+	return conn.Via, nil
 }

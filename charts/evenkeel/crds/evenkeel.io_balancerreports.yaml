@@ -94,6 +94,45 @@ spec:
                       description: Owner is true for the one agent that answers ARP
                         or NDP.
                       type: boolean
+                    paths:
+                      description: |-
+                        Paths has what the agent's probes say of the other carriers. Only agents
+                        that stand ready to announce the address have any.
+                      items:
+                        description: Path is the way through the tunnel to one node,
+                          and back.
+                        properties:
+                          direct:
+                            description: |-
+                              Direct is true if the network carries what that node sends from the
+                              address, so that its replies need not go through the tunnel.
+                            type: boolean
+                          node:
+                            maxLength: 253
+                            type: string
+                          problem:
+                            description: |-
+                              Problem explains any state but Verified, and gives the cure. In a long
+                              list, only the first few have one.
+                            maxLength: 1024
+                            type: string
+                          state:
+                            description: PathState says how far a client's packet
+                              gets.
+                            maxLength: 63
+                            type: string
+                        required:
+                        - node
+                        - state
+                        type: object
+                      maxItems: 65536
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    returnPath:
+                      description: |-
+                        ReturnPath is true if the node answers probes, and sends on the replies
+                        that come to it through the tunnel.
+                      type: boolean
                   required:
                   - address
                   type: object
@@ -103,6 +142,10 @@ spec:
               announcing:
                 description: Announcing is true for a balancer that attracts the Service's
                   traffic.
+                type: boolean
+              fallsBack:
+                description: FallsBack is true with NodeLocal if an announcer forwards
+                  to any pod whose node cannot.
                 type: boolean
               healthCheck:
                 description: HealthCheck is the check in force. It outlives a bad
@@ -249,6 +292,11 @@ spec:
                 description: TakesPods is true if the node is going, and no eviction
                   will come first.
                 type: boolean
+              unheard:
+                description: Unheard names a node that is alive, but whose heartbeats
+                  do not arrive, and gives the cure.
+                maxLength: 1024
+                type: string
             required:
             - active
             - announcing

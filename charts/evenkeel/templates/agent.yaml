@@ -23,6 +23,7 @@ spec:
             - --masquerade-mark={{ int64 .Values.agent.masqueradeMark }}
             - --node-ip=$(NODE_IP)
             - --heartbeat-port={{ .Values.agent.heartbeatPort }}
+            - --kubelet-port={{ dig "kubeletPort" 10250 .Values.agent }}
             - --relay-port={{ .Values.agent.relayPort }}
             - --relay={{ .Values.agent.relay }}
             - --announcers={{ int64 .Values.agent.announcers }}

@@ -7,6 +7,12 @@ rules:
   # The API servers' addresses, which are never assigned.
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
   - {apiGroups: [""], resources: [nodes, nodes/status, services/status, pods/status], verbs: [patch]}
+  # Where a policy selects a pod, the announcer keeps its connections.
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, watch]}
+  - {apiGroups: [cilium.io], resources: [ciliumnetworkpolicies, ciliumclusterwidenetworkpolicies], verbs: [list]}
+  - {apiGroups: [crd.projectcalico.org], resources: [networkpolicies, globalnetworkpolicies], verbs: [list]}
+  - {apiGroups: [crd.antrea.io], resources: [networkpolicies, clusternetworkpolicies], verbs: [list]}
+  - {apiGroups: [policy.networking.k8s.io], resources: [adminnetworkpolicies, baselineadminnetworkpolicies, clusternetworkpolicies], verbs: [list]}
   {{- if dig "ingressBackends" true .Values.protection }}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
   - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes, grpcroutes, gateways, referencegrants], verbs: [list, watch]}

@@ -46,6 +46,7 @@ spec:
             - --octavia-by-default={{ .Values.octavia.default }}
             {{- end }}
             - --announcers={{ int64 .Values.agent.announcers }}
+            - --stateless={{ dig "stateless" true .Values.agent }}
             - --probe-addresses={{ and .Values.agent.enabled (dig "probeAddresses" true .Values.protection) }}
             - --certificate-lifetime={{ .Values.controller.certificateLifetime }}
             - --hold-nodes={{ .Values.protection.holdNodes }}

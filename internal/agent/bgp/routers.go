@@ -25,6 +25,8 @@ type Speaker interface {
 	// Run keeps the sessions until the context ends. Routers with graceful restart
 	// then keep the routes, and the others lose them at once.
 	Run(ctx context.Context) error
+	// IsUp reports whether the session with a peer is established.
+	IsUp(peer string) bool
 	// Metrics describes the sessions of the peers that are wanted.
 	Metrics() prometheus.Collector
 }

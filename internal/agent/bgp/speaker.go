@@ -136,6 +136,8 @@ func (s *speaker) statuses() map[string]status {
 	return statuses
 }
 
+func (s *speaker) IsUp(peer string) bool { return s.statuses()[peer].established }
+
 // routerID is the first IPv4 address, or else a digest of the first IPv6 one (RFC 6286).
 func routerID(addresses []netip.Addr) (netip.Addr, error) {
 	if i := slices.IndexFunc(addresses, netip.Addr.Is4); i >= 0 {

@@ -29,14 +29,22 @@ type Address struct {
 	Relayed bool
 	// Local is true if one of its Services has the traffic policy Local.
 	Local bool
+	// Stateless is true if it is relayed, and all its Services have the policy Cluster and may be kept on their pods' nodes.
+	Stateless bool
 
 	cluster *snapshot.Cluster
 	pool    *snapshot.Pool
 	// hasAffinity is true if one of its Services keeps each client on one pod.
 	hasAffinity bool
+	// resetsUnknown is true if all its Services want that.
+	resetsUnknown bool
 	// reported has the role that each node reports, over all the Services.
 	reported map[string]v1alpha1.AddressRole
-	// delivery is nil unless traffic must stay on the node that announces.
+	// deliversItself has the nodes that report that they take the traffic for their own pods.
+	deliversItself map[string]bool
+	// paths has what each prober reports.
+	paths map[string]Paths
+	// delivery is nil unless traffic must stay on the node that announces, or cannot get to every other.
 	delivery map[string]election.Delivery
 	// agents are those that have a role for the address, or may get one, in order of name.
 	agents []string
@@ -46,25 +54,33 @@ type Address struct {
 
 func newAddress(c *snapshot.Cluster, ip netip.Addr, services []*snapshot.Service, pool *snapshot.Pool) *Address {
 	a := &Address{
-		IP: ip, Services: services, Relayed: c.Relay,
-		cluster: c, pool: pool, reported: map[string]v1alpha1.AddressRole{},
+		IP: ip, Services: services, Relayed: c.Relay, Stateless: true, resetsUnknown: true,
+		cluster: c, pool: pool, reported: map[string]v1alpha1.AddressRole{}, deliversItself: map[string]bool{},
 	}
 	for _, svc := range services {
 		a.Relayed = a.Relayed && svc.Settings.Forwarding.Relay
 		a.Local = a.Local || svc.ExternalLocal
 		a.hasAffinity = a.hasAffinity || svc.Affinity > 0
+		a.Stateless = a.Stateless && svc.Stateless
+		a.resetsUnknown = a.resetsUnknown && svc.Settings.Forwarding.ResetUnknown
 		for node, r := range svc.Reports {
+			a.deliversItself[node] = r.NodeLocal
 			role := report.Role(r, ip)
 			if role.Address != "" && role.Epoch >= a.reported[node].Epoch {
 				a.reported[node] = role
 			}
 		}
 	}
+	a.Stateless = a.Stateless && a.Relayed && !a.Local
+	a.readPaths()
 	if a.Local && !a.Relayed {
 		a.delivery = a.deliveryByNode()
 	}
 	a.agents = a.findAgents()
 	a.shortlist = a.chooseShortlist()
+	if c.Whole && a.Local && a.Relayed && a.hasBrokenPath(func(string) bool { return true }) {
+		a.routeAroundBrokenPaths()
+	}
 	return a
 }
 
@@ -81,7 +97,7 @@ func (a *Address) Rank(svc *snapshot.Service) uint8 {
 }
 
 // DeliveredByHosts reports whether each node takes the traffic for its own pods, whoever announces.
-func (a *Address) DeliveredByHosts() bool { return a.Relayed && a.Local }
+func (a *Address) DeliveredByHosts() bool { return a.Relayed && a.Local || a.Stateless }
 
 // self is this agent's node.
 func (a *Address) self() string { return a.cluster.Self }

@@ -1,22 +1,12 @@
 package elect
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 
 	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
-	"github.com/evenkeel-lb/evenkeel/internal/agent/heartbeat"
 	"github.com/evenkeel-lb/evenkeel/internal/core/relay"
 )
-
-// ReachableCarriers names the other carriers whose kernels answer, in order.
-func (r *Role) ReachableCarriers(a *Address) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(r.carriers)), func(node string) bool {
-		path := a.cluster.Health.Peers[r.carriers[node].ip].Path
-		return path == heartbeat.Dead || path == heartbeat.Unreachable
-	})
-}
 
 // Layout says which nodes the address's packets are passed between, and the share of new
 // connections that each takes. This node's share goes by the reports that it is about to write.
@@ -28,7 +18,7 @@ func (r *Role) Layout(a *Address, self netip.Addr, nextReports []*v1alpha1.Repor
 	weigh := func(node string, advertises bool, reports []*v1alpha1.Report) int {
 		var takesConnections bool
 		switch {
-		case a.Local:
+		case a.DeliveredByHosts():
 			return podsInRotation(reports, a.IP)
 		case a.hasAffinity && isAdvertised:
 			// A router may send one client to any of them, so all must agree on its node.
@@ -44,7 +34,13 @@ func (r *Role) Layout(a *Address, self netip.Addr, nextReports []*v1alpha1.Repor
 		return 0
 	}
 
-	layout := &relay.Layout{Address: a.IP, Spread: a.Local, ByClient: a.hasAffinity}
+	layout := &relay.Layout{Address: a.IP, Spread: a.DeliveredByHosts(), ByClient: a.hasAffinity, Exit: r.exit(a), InDoubt: r.doubt.lasts}
+	for _, node := range a.agents {
+		mayProbe := indexOf(a.shortlist, node) >= 0 || a.reportsEveryMember(node)
+		if a.Relayed && mayProbe || r.Probes(a) && a.reported[node].Carrying {
+			layout.Probing = append(layout.Probing, a.cluster.Agents[node].IP)
+		}
+	}
 	if r.Carrying() {
 		weight := weigh(a.self(), r.Advertising(), nextReports)
 		layout.Carriers = append(layout.Carriers, relay.Carrier{Node: self, Weight: weight})
@@ -55,8 +51,7 @@ func (r *Role) Layout(a *Address, self netip.Addr, nextReports []*v1alpha1.Repor
 			reports = append(reports, svc.Reports[node])
 		}
 		other := relay.Carrier{Node: r.carriers[node].ip}
-		// A firewall that stops its heartbeats probably stops the tunnel too.
-		if a.cluster.Health.Peers[other.Node].Path != heartbeat.Unheard {
+		if r.Delivers(a, node) {
 			other.Weight = weigh(node, a.reported[node].Advertising, reports)
 		}
 		layout.Carriers = append(layout.Carriers, other)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
 	"github.com/evenkeel-lb/evenkeel/internal/agent/snapshot"
+	"github.com/evenkeel-lb/evenkeel/internal/core/relay"
 )
 
 // strayPacketsFor is how long packets may still come after a node has stopped inviting them.
@@ -27,11 +28,20 @@ type Role struct {
 	liveShortlist []string
 	// watched are the nodes whose heartbeats matter.
 	watched []netip.Addr
+	// paths are empty unless the agent probes.
+	paths Paths
+	// walked has the ReachableCarriers of the last pass.
+	walked map[string]bool
+	// stranded is true if the node has pods that the relay cannot reach.
+	stranded bool
+	// isLocal is the address's Local.
+	isLocal bool
 
 	ownership   ownership
 	membership  membership
 	carriers    carriers
 	involvement involvement
+	doubt       doubt
 }
 
 // Observe reads the address from the snapshot, and finds out whether it is any of this agent's business.
@@ -44,6 +54,7 @@ func (r *Role) Observe(c *snapshot.Cluster, ip netip.Addr, services []*snapshot.
 	a := newAddress(c, ip, services, pool)
 	r.shortlisted = indexOf(a.shortlist, c.Self) >= 0
 	r.hosting = a.DeliveredByHosts() && a.hasPodOn(c.Self)
+	r.stranded, r.isLocal = r.hosting && isBroken(a.reportedPath(c.Self)), a.Local
 	return a
 }
 
@@ -68,13 +79,15 @@ type Facts struct {
 	AllProbed bool
 	// IdleAt is when conntrack last had no flow to the address, or zero.
 	IdleAt time.Time
-	Now    time.Time
+	// Paths are what the agent's own probes have found.
+	Paths Paths
+	Now   time.Time
 }
 
 // Decide steps each state machine, in the order in which they depend on each other.
 // It returns how soon time alone could change the outcome, or zero for never.
 func (r *Role) Decide(a *Address, facts Facts) time.Duration {
-	r.liveShortlist = nil
+	r.paths, r.liveShortlist = facts.Paths, nil
 	for _, c := range a.shortlist {
 		if !a.isDown(c.Node) {
 			r.liveShortlist = append(r.liveShortlist, c.Node)
@@ -82,15 +95,37 @@ func (r *Role) Decide(a *Address, facts Facts) time.Duration {
 	}
 	ownershipDue := r.ownership.step(a, facts.AllProbed, facts.Now)
 
-	// Under Local the nodes that have pods take the connections, and otherwise those that announce.
+	// The nodes that have pods take the connections. Under the policy Cluster, those that announce take what is left.
 	invites := r.hosting || !a.Local && r.Announcing()
 	membershipDue := r.membership.step(a, invites, r.hosting, facts.IdleAt, facts.Now)
 	involvementDue := r.involvement.step(r.isNeeded(), a.reported[a.self()].Carrying, facts.Now)
 
+	// A carrier that dies without a report is forgotten at once, so the missing are looked for before that too.
+	missing := map[string]bool{}
+	r.addMissing(a, missing)
 	carriersDue := r.carriers.forget(a, facts.Now)
 	r.carriers.find(a, r.ownership.owner)
+	r.addMissing(a, missing)
+	health := a.cluster.Health
+	doubtDue := r.doubt.step(missing, health.Isolated && len(health.Peers) > 1, facts.Now)
+	walked := map[string]bool{}
+	for _, node := range r.ReachableCarriers(a) {
+		walked[node] = true
+	}
+	r.walked = walked
+
 	r.watched = r.peersToWatch(a)
-	return Soonest(ownershipDue, membershipDue, involvementDue, carriersDue)
+	return Soonest(ownershipDue, membershipDue, involvementDue, carriersDue, doubtDue)
+}
+
+// addMissing also counts a newcomer to a long walk, as no hop count could show that a stale view has left it out.
+func (r *Role) addMissing(a *Address, missing map[string]bool) {
+	isLong := len(r.carriers) >= relay.MaxCountedWalk
+	for node := range r.carriers {
+		if r.isCutOff(a, node) || isLong && !r.walked[node] {
+			missing[node] = true
+		}
+	}
 }
 
 // peersToWatch spares nodes that only host pods each other's heartbeats: the shortlist tells them of each other.
@@ -142,7 +177,9 @@ func (r *Role) Carrying() bool { return r.membership.state == inviting || r.Drai
 func (r *Role) Draining() bool { return r.membership.state == draining }
 
 // ChecksEveryMember is false where only the node's own pods matter.
-func (r *Role) ChecksEveryMember(a *Address) bool { return r.shortlisted || r.Owner() || !a.Local }
+func (r *Role) ChecksEveryMember(a *Address) bool {
+	return r.shortlisted || r.Owner() || !a.Local && !a.Stateless
+}
 
 // LiveShortlist names the agents that stand ready and are not down. It may include this one.
 func (r *Role) LiveShortlist() []string { return r.liveShortlist }
@@ -164,9 +201,23 @@ func (r *Role) HasCarrier(node string) bool { return r.carriers[node].ip.IsValid
 
 // Report is the role as other agents read it.
 func (r *Role) Report(a *Address) v1alpha1.AddressRole {
-	return v1alpha1.AddressRole{
+	const explainedPaths = 8
+	role := v1alpha1.AddressRole{
 		Address: a.IP.String(), Owner: r.Owner(), Epoch: r.Epoch(), Advertising: r.Advertising(), Carrying: r.Carrying(),
+		ReturnPath: a.Relayed,
 	}
+	problems := 0
+	for _, node := range slices.Sorted(maps.Keys(r.paths)) {
+		path := r.paths[node]
+		if path.Problem != "" {
+			problems++
+		}
+		if problems > explainedPaths {
+			path.Problem = ""
+		}
+		role.Paths = append(role.Paths, path)
+	}
+	return role
 }
 
 // Soonest takes a wait that is not positive for never, and returns zero if all are.

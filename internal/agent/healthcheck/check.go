@@ -56,6 +56,8 @@ type Check struct {
 	Target            netip.AddrPort
 	Path              string
 	Interval, Timeout time.Duration
+	// Way, unless zero, takes the place of all but the Interval.
+	Way PathCheck
 }
 
 var errNoAnswer = errors.New("no answer")

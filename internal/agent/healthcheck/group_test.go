@@ -11,7 +11,7 @@ func TestGroupKeepsHealthByMember(t *testing.T) {
 	check := Check{Target: memberAddress, Interval: time.Hour, Timeout: time.Minute}
 	old, heir := Key{"old", check}, Key{"heir", check}
 	changed := make(chan struct{}, 8)
-	group := NewScheduler(new(fakeNetwork), nil).NewGroup(t.Context(), func() { changed <- struct{}{} })
+	group := NewScheduler(new(fakeNetwork), nil, nil).NewGroup(t.Context(), func() { changed <- struct{}{} })
 
 	group.Set(map[Key]Status{old: {}})
 	select {

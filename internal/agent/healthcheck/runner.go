@@ -109,7 +109,7 @@ func (r *runner) takeTurn(l lane, ahead []*rate.Limiter) bool {
 
 func (r *runner) probe() {
 	start := time.Now()
-	err := r.check.probe(r.group.ctx, r.group.scheduler.network)
+	err := r.group.scheduler.probe(r.group.ctx, r.check)
 	if r.group.ctx.Err() == nil && r.record(start, err) {
 		r.group.changed()
 	}
@@ -124,7 +124,7 @@ func (r *runner) record(start time.Time, err error) bool {
 	}
 	before := r.history.Status
 	r.history.record(err)
-	r.group.scheduler.count(err)
+	r.group.scheduler.count(r.check, err)
 
 	age := time.Since(r.started)
 	gap, l := r.history.gap(r.check, age), routine

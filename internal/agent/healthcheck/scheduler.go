@@ -1,9 +1,13 @@
 package healthcheck
 
 import (
+	"context"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/time/rate"
+
+	"github.com/evenkeel-lb/evenkeel/internal/datapath"
 )
 
 // In probes a second. Past these, intervals stretch: probes that starved each
@@ -41,19 +45,30 @@ func newLimits(perSecond, unreachedPerSecond rate.Limit) limits {
 // Scheduler has what all of an agent's groups share.
 type Scheduler struct {
 	network Network
+	prober  datapath.Prober
 	limits  limits
 	results *prometheus.CounterVec
 }
 
-// NewScheduler registers the checks' metrics.
-func NewScheduler(network Network, registry prometheus.Registerer) *Scheduler {
+// NewScheduler registers the checks' metrics. The prober may be nil if no path is checked.
+func NewScheduler(network Network, prober datapath.Prober, registry prometheus.Registerer) *Scheduler {
 	results := promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
 		Name: "evenkeel_health_checks_total", Help: "Probes of members, by result: pass or fail.",
 	}, []string{"result"})
-	return &Scheduler{network: network, limits: newLimits(sharedRate, sharedRate), results: results}
+	return &Scheduler{network: network, prober: prober, limits: newLimits(sharedRate, sharedRate), results: results}
 }
 
-func (s *Scheduler) count(err error) {
+func (s *Scheduler) probe(ctx context.Context, check Check) error {
+	if check.IsPath() {
+		return check.Way.Value().run(ctx, s.prober)
+	}
+	return check.probe(ctx, s.network)
+}
+
+func (s *Scheduler) count(check Check, err error) {
+	if check.IsPath() {
+		return
+	}
 	result := "pass"
 	if err != nil {
 		result = "fail"

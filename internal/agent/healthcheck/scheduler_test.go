@@ -45,7 +45,7 @@ var memberAddress = netip.MustParseAddrPort("192.0.2.1:80")
 
 func newCrowd(t *testing.T, shared limits, members int) *crowd {
 	c := &crowd{checks: map[Key]Status{}}
-	scheduler := NewScheduler(&c.fakeNetwork, nil)
+	scheduler := NewScheduler(&c.fakeNetwork, nil, nil)
 	scheduler.limits = shared
 	c.Group = scheduler.NewGroup(t.Context(), func() {})
 	for i := range members {

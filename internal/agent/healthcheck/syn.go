@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/evenkeel-lb/evenkeel/internal/core/checkport"
+	"github.com/evenkeel-lb/evenkeel/internal/core/checksum"
 )
 
 // A SYN probe comes from a raw socket. The kernel knows of no such connection,
@@ -67,19 +68,8 @@ func (s syn) encode() []byte {
 	segment[flagsAt] = flagSYN
 	binary.BigEndian.PutUint16(segment[windowAt:], window)
 	segment = append(segment, options...)
-	// The pseudo-headers of both families add up to this.
-	pseudo := slices.Concat(s.from.Addr().AsSlice(), s.to.Addr().AsSlice(), []byte{0, unix.IPPROTO_TCP, 0, byte(len(segment))})
-	binary.BigEndian.PutUint16(segment[checksumAt:], checksum(append(pseudo, segment...)))
+	binary.BigEndian.PutUint16(segment[checksumAt:], checksum.OfSegment(s.from.Addr(), s.to.Addr(), unix.IPPROTO_TCP, segment))
 	return segment
-}
-
-func checksum(data []byte) uint16 {
-	var sum uint32
-	for word := range slices.Chunk(data, 2) {
-		sum += uint32(binary.BigEndian.Uint16(word))
-	}
-	sum = sum>>16 + sum&0xffff
-	return ^uint16(sum + sum>>16)
 }
 
 // answer is what a segment from the target says about a SYN.

@@ -17,6 +17,11 @@ const (
 	// after deadAfter without any answer the peer is dead.
 	suspectAfter = 4
 	deadAfter    = 12
+	// A node that owns an address sends a heartbeat in every tick, and is given these shorter times.
+	hurriedSuspectAfter = 2
+	hurriedDeadAfter    = 4
+	// blockedAfter outlasts the Lease of an agent that has crashed.
+	blockedAfter = 700
 	// silentAfter outlasts a starved agent, and ends before neighbours give up on ARP.
 	silentAfter = 50
 	// freshFor bounds the age of an echo, and how long an unwatched peer is kept.
@@ -43,15 +48,16 @@ type peer struct {
 	// watched is true if this node needs to know about the peer. One that is not
 	// is kept for as long as it asks for heartbeats.
 	watched bool
-	// dead lasts until the peer's agent is ready again, whatever answers meanwhile.
-	dead bool
+	// dead lasts until the peer's kernel answers. With mustBeReady it lasts until its agent is ready, whatever answers meanwhile.
+	dead, mustBeReady bool
 
 	// These are ticks, and all but the first are zero for never.
-	since    uint64 // it became known
-	wantedAt uint64 // it last asked for heartbeats
-	heardAt  uint64 // its last heartbeat came
-	readyAt  uint64 // the last one came that said it was ready
-	kernelAt uint64 // its kernel last answered
+	since     uint64 // it became known
+	wantedAt  uint64 // it last asked for heartbeats
+	heardAt   uint64 // its last heartbeat came
+	readyAt   uint64 // the last one came that said it was ready
+	kernelAt  uint64 // its kernel last answered
+	vouchedAt uint64 // its agent last gave a sign of life by another way
 
 	// last is the header of its last heartbeat.
 	last header
@@ -89,14 +95,16 @@ func (d *detector) watch(addresses map[netip.Addr]bool) {
 
 func (d *detector) status(p *peer) Status {
 	switch quiet := d.age(p.heardAt); {
+	case p.dead:
+		return Dead
+	case d.isVouchedFor(p):
+		return Up
 	case p.heardAt == 0 && d.age(p.since) < deadAfter:
 		return Unknown
 	case p.heardAt == 0 && d.age(p.kernelAt) < deadAfter:
 		return Unheard
 	case p.heardAt == 0:
 		return Unreachable
-	case p.dead:
-		return Dead
 	case p.last.Flags&flagResigned != 0 || d.age(max(p.readyAt, p.since)) >= silentAfter:
 		return Silent
 	case p.last.Flags&flagReady == 0 || quiet >= deadAfter:
@@ -114,9 +122,10 @@ func (d *detector) advance() (suspects []netip.Addr, beats []message) {
 			delete(d.peers, address)
 			continue
 		}
-		wasEverHeard := p.heardAt != 0
-		if wasEverHeard && d.age(max(p.heardAt, p.kernelAt)) >= deadAfter {
-			p.dead = true
+		hasEverAnswered := max(p.heardAt, p.kernelAt) != 0
+		if _, limit := d.patience(p); hasEverAnswered && !p.dead && d.age(max(p.heardAt, p.kernelAt)) >= limit {
+			// Where heartbeats are blocked, none will ever say that it is ready.
+			p.dead, p.mustBeReady = true, d.age(p.heardAt) < blockedAfter
 		}
 		anyAlive = anyAlive || d.status(p) >= Silent
 		anyDead = anyDead || p.dead
@@ -127,19 +136,32 @@ func (d *detector) advance() (suspects []netip.Addr, beats []message) {
 	if anyDead && !anyAlive {
 		d.isolatedUntil = d.now.Tick + isolatedFor
 	}
-	if d.updateState() || d.now.Tick%beatEvery == 0 {
+	if d.updateState() || d.isHurried() || d.now.Tick%beatEvery == 0 {
 		beats = d.beats()
 	}
 	return suspects, beats
 }
 
+// isHurried is true while others would have to take an address from this node.
+func (d *detector) isHurried() bool { return len(d.self.Claims) > 0 }
+
+// patience is how long a peer may give no sign before its kernel is asked, and before it is dead.
+func (d *detector) patience(p *peer) (suspect, dead uint64) {
+	if p.last.Flags&flagHurried != 0 && d.isHeard(p) {
+		return hurriedSuspectAfter, hurriedDeadAfter
+	}
+	return suspectAfter, deadAfter
+}
+
 // shouldAskKernel is true in every tick until a quiet peer would count as dead, and then once for each heartbeat.
 func (d *detector) shouldAskKernel(p *peer) bool {
-	quiet := d.age(max(p.heardAt, p.since))
-	if p.dead || quiet < suspectAfter {
-		return false
+	if p.dead {
+		mayReturn := !p.mustBeReady || d.age(p.vouchedAt) < silentAfter
+		return mayReturn && d.now.Tick%deadAfter == 0
 	}
-	return quiet < deadAfter || d.now.Tick%beatEvery == 0
+	suspect, dead := d.patience(p)
+	quiet := d.age(max(p.heardAt, p.since))
+	return quiet >= suspect && (quiet < dead || d.isHeard(p) || d.now.Tick%beatEvery == 0)
 }
 
 func (d *detector) isIsolated() bool { return d.now.Tick < d.isolatedUntil }
@@ -187,6 +209,9 @@ func (d *detector) message(to netip.Addr, echo stamp, p *peer, flags uint8) mess
 	}
 	if d.self.Resigned {
 		flags |= flagResigned
+	}
+	if d.isHurried() {
+		flags |= flagHurried
 	}
 	if d.isIsolated() {
 		flags |= flagIsolated
@@ -246,7 +271,31 @@ func (d *detector) receive(m message) []message {
 func (d *detector) kernelAnswered(address netip.Addr) {
 	if p := d.peers[address]; p != nil {
 		p.kernelAt = d.now.Tick
+		p.dead = p.dead && p.mustBeReady && d.age(p.vouchedAt) >= silentAfter
 	}
+}
+
+// vouch notes a sign of life that has come by another way than heartbeats.
+func (d *detector) vouch(address netip.Addr) {
+	if p := d.peers[address]; p != nil {
+		p.vouchedAt = d.now.Tick
+	}
+}
+
+// isVouchedFor needs the kernel's word too: a node that is cut off from the network may still reach the API server.
+func (d *detector) isVouchedFor(p *peer) bool {
+	return !d.isHeard(p) && d.age(p.vouchedAt) < silentAfter && d.age(p.kernelAt) < deadAfter
+}
+
+// isDeaf is also true of a peer that is heard, but has long stopped echoing this node.
+func (d *detector) isDeaf(p *peer) bool {
+	if p.dead || p.last.Flags&flagResigned != 0 && d.age(p.vouchedAt) >= silentAfter {
+		return false
+	}
+	if d.isHeard(p) {
+		return d.age(p.last.Echo.Tick) >= deadAfter+beatEvery
+	}
+	return d.age(p.since) >= deadAfter && d.age(p.kernelAt) < deadAfter
 }
 
 func (d *detector) view() View {
@@ -254,6 +303,12 @@ func (d *detector) view() View {
 	for address, p := range d.peers {
 		own, others := d.status(p), v.Peers[address].Agent
 		verdict := Peer{Agent: max(own, others), Path: own, Isolated: p.last.Flags&flagIsolated != 0, Claims: p.state.claims}
+		verdict.Deaf = d.isDeaf(p)
+		verdict.Blocked = verdict.Deaf && (d.isVouchedFor(p) || d.age(max(p.heardAt, p.since)) >= blockedAfter)
+		if d.isVouchedFor(p) {
+			// Its report is newer than what was last heard.
+			verdict.Isolated, verdict.Claims = false, nil
+		}
 		// A kernel that answers for a node that others know to be dead has rebooted, and has no rules.
 		if own == Unknown || own == Unheard && others == Dead {
 			verdict.Path = others

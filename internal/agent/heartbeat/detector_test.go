@@ -18,9 +18,11 @@ func at(i int) netip.Addr { return netip.AddrFrom4([4]byte{10, 0, 0, byte(1 + i)
 
 // world is three agents that watch each other, on a network without delay.
 type world struct {
-	agents   [3]*detector
-	frozen   [3]bool
-	cut      map[[2]int]bool
+	agents [3]*detector
+	frozen [3]bool
+	cut    map[[2]int]bool
+	// deaf drops every heartbeat, while kernels answer.
+	deaf     bool
 	sessions uint64
 	// sent has every datagram that agent 0 has received.
 	sent [][]byte
@@ -52,7 +54,7 @@ func (w *world) sever(cut bool, a int, others ...int) {
 func (w *world) deliver(from int, messages []message) {
 	for _, m := range messages {
 		to := int(m.To[15]) - 1
-		if w.cut[[2]int{from, to}] || w.frozen[to] {
+		if w.cut[[2]int{from, to}] || w.frozen[to] || w.deaf {
 			continue
 		}
 		datagram := m.encode(key)
@@ -96,9 +98,9 @@ func TestAPowerCutAndAReboot(t *testing.T) {
 	}
 	w.frozen[1] = true
 	w.sever(true, 1, 0, 2)
-	w.run(deadAfter - beatEvery - 1)
+	w.run(hurriedDeadAfter - 1)
 	w.want(t, "just before the limit", Up, Up)
-	w.run(beatEvery + 1)
+	w.run(2)
 	w.want(t, "at the limit", Dead, Dead)
 
 	w.sever(false, 1, 0, 2)
@@ -206,5 +208,53 @@ func TestTheLargestStateFitsADatagram(t *testing.T) {
 	const largestUDP = 65507
 	if got, ok := decode(m.encode(key), [][]byte{key}); !ok || len(got.state.claims) != maxClaims || len(m.encode(key)) > largestUDP {
 		t.Errorf("%d bytes gave %d claims", len(m.encode(key)), len(got.state.claims))
+	}
+}
+
+func TestAnAgentThatSpeaksByAnotherWayIsUp(t *testing.T) {
+	w := newWorld()
+	w.deaf = true
+	for range 10 {
+		w.agents[0].vouch(at(1))
+		w.run(silentAfter / 2)
+		w.want(t, "vouched for", Up, Up)
+	}
+	if peer := w.agents[0].view().Peers[at(1)]; !peer.Deaf || !peer.Blocked || peer.Claims != nil {
+		t.Errorf("the verdict is %+v", peer)
+	}
+	w.run(silentAfter)
+	w.want(t, "no longer vouched for", Silent, Silent)
+
+	w.sever(true, 1, 0, 2)
+	w.agents[0].vouch(at(1))
+	w.run(2 * deadAfter)
+	w.want(t, "vouched for, but cut off", Dead, Dead)
+	w.sever(false, 1, 0, 2)
+	w.agents[0].vouch(at(1))
+	w.run(deadAfter + 1)
+	w.want(t, "back", Up, Up)
+}
+
+func TestANodeThatOwnsNothingIsGivenLonger(t *testing.T) {
+	w := newWorld()
+	w.agents[1].self.Claims = nil
+	w.run(beatEvery)
+	w.frozen[1] = true
+	w.sever(true, 1, 0, 2)
+	w.run(deadAfter - beatEvery - 1)
+	w.want(t, "just before the limit", Up, Up)
+	w.run(beatEvery + 2)
+	w.want(t, "at the limit", Dead, Dead)
+}
+
+func TestBadNewsIsNeverLeftOutOfAState(t *testing.T) {
+	m := message{header{Flags: flagState}, state{opinions: map[netip.Addr]Status{}}}
+	ip := netip.MustParseAddr("fd00::")
+	for ; len(m.state.opinions) < 5000; ip = ip.Next() {
+		m.state.opinions[ip] = Up
+	}
+	m.state.opinions[ip] = Dead
+	if got, _ := decode(m.encode(key), [][]byte{key}); got.state.opinions[ip] != Dead {
+		t.Errorf("the last of 5,001 nodes is %v", got.state.opinions[ip])
 	}
 }

@@ -1,8 +1,8 @@
-// Package heartbeat tells, within a second and without the API server, which
+// Package heartbeat tells, within a fraction of a second and without the API server, which
 // of an agent's peers are alive and which addresses they own.
 //
-// A quiet agent is not a dead node: its kernel is asked too, with a TCP
-// connection that it refuses. An agent talks only to those it shares an address with.
+// A quiet agent is not a dead node: its kernel is asked too, with a TCP connection that
+// it refuses, and on a port that firewalls leave open for Kubernetes. An agent talks only to those it shares an address with.
 package heartbeat
 
 import (
@@ -24,6 +24,7 @@ import (
 // Monitor is one agent's end. Its methods are safe for concurrent use.
 type Monitor struct {
 	network Network
+	knock   Knock
 	socket  net.PacketConn
 	local   netip.AddrPort
 	changed wake.Signal
@@ -37,8 +38,11 @@ type Monitor struct {
 	last View
 }
 
-// Listen opens the port, which must be the same on every node.
-func Listen(ctx context.Context, network Network, local netip.AddrPort) (*Monitor, error) {
+// Knock is a second way to ask a node's kernel. Its error is nil or ECONNREFUSED if that answers.
+type Knock func(ctx context.Context, node netip.Addr) error
+
+// Listen opens the port, which must be the same on every node. Knock may be nil.
+func Listen(ctx context.Context, network Network, knock Knock, local netip.AddrPort) (*Monitor, error) {
 	socket, err := network.ListenPacket(ctx, "udp", local.String())
 	if err != nil {
 		return nil, fmt.Errorf("listening for heartbeats: %w", err)
@@ -46,7 +50,7 @@ func Listen(ctx context.Context, network Network, local netip.AddrPort) (*Monito
 	// A session of zero means none.
 	session := rand.Uint64() | 1
 	return &Monitor{
-		network: network, socket: socket, local: local,
+		network: network, knock: knock, socket: socket, local: local,
 		changed: wake.New(), detector: newDetector(local.Addr(), session),
 	}, nil
 }
@@ -88,6 +92,13 @@ func (m *Monitor) Say(self Self) {
 	if d.updateState() || flagsChanged {
 		m.sendLocked(d.beats())
 	}
+}
+
+// Vouch tells of a sign of life that a peer's agent has given by another way.
+func (m *Monitor) Vouch(peer netip.Addr) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.detector.vouch(peer)
 }
 
 // Changed delivers a value when View has something new.
@@ -135,7 +146,10 @@ func (m *Monitor) Run(ctx context.Context) {
 		case <-ticker.C:
 		}
 		for _, address := range m.advance() {
-			running.Go(func() { m.askKernel(ctx, address) })
+			running.Go(func() { m.askKernel(ctx, m.connect, address) })
+			if m.knock != nil {
+				running.Go(func() { m.askKernel(ctx, m.knock, address) })
+			}
 		}
 	}
 }
@@ -178,11 +192,14 @@ func (m *Monitor) receive(in message) {
 	}
 }
 
-func (m *Monitor) askKernel(ctx context.Context, address netip.Addr) {
+func (m *Monitor) connect(ctx context.Context, address netip.Addr) error {
+	return m.network.Connect(ctx, m.local.Addr(), netip.AddrPortFrom(address, m.local.Port()))
+}
+
+func (m *Monitor) askKernel(ctx context.Context, ask Knock, address netip.Addr) {
 	ctx, cancel := context.WithTimeout(ctx, deadAfter*tick)
 	defer cancel()
-	err := m.network.Connect(ctx, m.local.Addr(), netip.AddrPortFrom(address, m.local.Port()))
-	if err == nil || errors.Is(err, syscall.ECONNREFUSED) {
+	if err := ask(ctx, address); err == nil || errors.Is(err, syscall.ECONNREFUSED) {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		m.detector.kernelAnswered(address)

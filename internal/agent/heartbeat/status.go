@@ -16,13 +16,14 @@ const (
 	Unreachable
 	// Unheard has never been heard, but its kernel answers.
 	Unheard
-	// Dead has stopped answering altogether. It stays so until its agent is
-	// ready, because a kernel that has rebooted answers too, and has no rules.
+	// Dead has stopped answering altogether. Unless its heartbeats were blocked, it stays so until
+	// its agent is ready, because a kernel that has rebooted answers too, and has no rules.
 	Dead
 	// Silent has a kernel that still forwards, and an agent that has resigned or long been quiet.
 	Silent
 	// Paused is Silent for too short a time to act on.
 	Paused
+	// Up is heard, or has an answering kernel and an agent that gives signs of life by another way.
 	Up
 )
 
@@ -42,6 +43,9 @@ type Peer struct {
 	Path Status
 	// Isolated is true if the node has lately been cut off from all its peers.
 	Isolated bool
+	// Deaf is true if its kernel answers and it has not resigned, but heartbeats do not pass both ways.
+	// Blocked is true with it once the agent is known to be alive, or should long have lost its Lease.
+	Deaf, Blocked bool
 	// Claims has the epoch of each address that it owns. It is nil unless the
 	// node has been heard, and must not be modified.
 	Claims map[netip.Addr]int64
@@ -50,7 +54,7 @@ type Peer struct {
 // SameHealth reports whether two verdicts differ in claims at most.
 func (p Peer) SameHealth(other Peer) bool {
 	return p.Agent == other.Agent && p.Path == other.Path && p.Isolated == other.Isolated &&
-		(p.Claims == nil) == (other.Claims == nil)
+		p.Deaf == other.Deaf && p.Blocked == other.Blocked && (p.Claims == nil) == (other.Claims == nil)
 }
 
 // Self is what this node says of itself.

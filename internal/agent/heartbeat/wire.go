@@ -1,6 +1,7 @@
 package heartbeat
 
 import (
+	"cmp"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
@@ -14,7 +15,7 @@ import (
 
 const (
 	wireVersion = 1
-	// These keep a state within one datagram.
+	// These keep a state within one datagram. The opinions that are left out are the best, which change nothing.
 	maxClaims   = 2000
 	maxOpinions = 700
 	maxDatagram = 1 << 16
@@ -27,6 +28,8 @@ const (
 	flagResigned
 	flagIsolated
 	flagState
+	// flagHurried promises a heartbeat in every tick.
+	flagHurried
 )
 
 // stamp names a moment in one process's life.
@@ -67,7 +70,9 @@ func sign(key, body []byte) []byte {
 }
 
 func appendEntries[T int64 | Status](b []byte, values map[netip.Addr]T, limit int) []byte {
-	addresses := slices.SortedFunc(maps.Keys(values), netip.Addr.Compare)
+	addresses := slices.SortedFunc(maps.Keys(values), func(a, b netip.Addr) int {
+		return cmp.Or(cmp.Compare(values[a], values[b]), a.Compare(b))
+	})
 	entries := make([]entry[T], min(len(addresses), limit))
 	for i := range entries {
 		entries[i] = entry[T]{addresses[i].As16(), values[addresses[i]]}

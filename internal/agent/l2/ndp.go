@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"github.com/evenkeel-lb/evenkeel/internal/core/checksum"
 )
 
 // ndpProtocol is RFC 4861. It handles whole IPv6 packets, because the kernel
@@ -96,7 +98,7 @@ func (ndpProtocol) parse(f frame) message {
 	source, destination := addressAt(packet, sourceOffset), addressAt(packet, destinationOffset)
 	body := packet[ipv6HeaderLength:end]
 	sender, wellFormed := macInOptions(body[ndpHeaderLength:], f.neighbour)
-	if !wellFormed || body[codeOffset] != 0 || source.IsMulticast() || checksum(source, destination, body) != 0 {
+	if !wellFormed || body[codeOffset] != 0 || source.IsMulticast() || checksum.OfSegment(source, destination, unix.IPPROTO_ICMPV6, body) != 0 {
 		return message{}
 	}
 	switch target := addressAt(body, targetOffset); body[typeOffset] {
@@ -133,21 +135,9 @@ func advertisement(ip netip.Addr, mac net.HardwareAddr, to netip.Addr, flags byt
 
 // icmpPacket fills in the body's checksum, and puts an IPv6 header before it.
 func icmpPacket(source, destination netip.Addr, body []byte) []byte {
-	binary.BigEndian.PutUint16(body[checksumOffset:], checksum(source, destination, body))
+	binary.BigEndian.PutUint16(body[checksumOffset:], checksum.OfSegment(source, destination, unix.IPPROTO_ICMPV6, body))
 	header := []byte{6 << 4, 0, 0, 0, byte(len(body) >> 8), byte(len(body)), unix.IPPROTO_ICMPV6, onLinkHopLimit}
 	return slices.Concat(header, source.AsSlice(), destination.AsSlice(), body)
-}
-
-// checksum is that of RFC 4443, for a body of even length. It is zero if the body has the right one.
-func checksum(source, destination netip.Addr, body []byte) uint16 {
-	sum := uint32(len(body)) + unix.IPPROTO_ICMPV6
-	for word := range slices.Chunk(slices.Concat(source.AsSlice(), destination.AsSlice(), body), 2) {
-		sum += uint32(binary.BigEndian.Uint16(word))
-	}
-	for sum > 0xffff {
-		sum = sum>>16 + sum&0xffff
-	}
-	return ^uint16(sum)
 }
 
 // solicitedNodeGroup is where multicast solicitations for an address go.

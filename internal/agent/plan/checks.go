@@ -14,8 +14,8 @@ import (
 type Checks = map[healthcheck.Key]healthcheck.Status
 
 func allProbed(found Checks) bool {
-	for _, status := range found {
-		if !status.Probed {
+	for key, status := range found {
+		if !status.Probed && !key.IsPath() {
 			return false
 		}
 	}
@@ -90,10 +90,17 @@ func (s *serviceOnAddress) addChecks(checks Checks) {
 	}
 }
 
+func (s *serviceOnAddress) hasServed(e *model.Endpoint) bool {
+	state := s.last.Members[string(e.UID)].State
+	return state == lifecycle.Active || state == lifecycle.Draining
+}
+
 // portStatus is what is known of one port of an endpoint, by its check or otherwise.
 func (s *serviceOnAddress) portStatus(found Checks, e *model.Endpoint, port model.Port) healthcheck.Status {
 	switch {
 	case s.joining && e.Node == s.node:
+		return healthcheck.Status{Health: lifecycle.HealthUnknown}
+	case s.awaitsPath[e.Node] && !s.dead[e.Node] && !s.hasServed(e):
 		return healthcheck.Status{Health: lifecycle.HealthUnknown}
 	case !s.isChecked():
 		return healthcheck.Status{Health: lifecycle.HealthPassing}

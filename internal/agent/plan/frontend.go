@@ -11,10 +11,18 @@ import (
 
 // backend is an endpoint that this node could send one port's traffic to.
 type backend struct {
-	// index is the endpoint's place in serviceOnAddress.endpoints.
+	*model.Endpoint
+	// index is its place in serviceOnAddress.endpoints, if it is one of those.
 	index   int
 	target  netip.AddrPort
 	verdict lifecycle.Verdict
+	// isKept is false if its new connections are another node's to take. This one may still have older ones.
+	isKept bool
+}
+
+// isPicked reports whether a backend gets new connections from this node.
+func (b backend) isPicked(rotation lifecycle.Rotation) bool {
+	return b.isKept && rotation.Includes(b.verdict)
 }
 
 // frontend forwards one port, and marks the endpoints that get its new connections.
@@ -34,12 +42,12 @@ func (s *serviceOnAddress) frontend(found Checks, port model.Port, inRotation []
 	sparesNewcomers := port.Protocol == model.UDP && s.sparesNewcomers
 	leavesOutNewcomers := sparesNewcomers && s.hasOlderPod(backends, rotation)
 	for _, b := range backends {
-		e := s.endpoints[b.index]
+		e := b.Endpoint
 		// Even a pod that has just left the rotation may yet refuse a SYN that was on its way.
 		if hidesRefusals {
 			frontend.Retryable = append(frontend.Retryable, b.target)
 		}
-		if rotation.Includes(b.verdict) {
+		if b.isPicked(rotation) {
 			frontend.Welcome = s.welcome(b.verdict)
 			inRotation[b.index] = inRotation[b.index] || frontend.Welcome == datapath.Eager
 			// A newcomer is reported in rotation all the same, so that the wait changes nothing for other agents.
@@ -54,7 +62,7 @@ func (s *serviceOnAddress) frontend(found Checks, port model.Port, inRotation []
 		if s.expiresIdleUDP && e.Terminating {
 			frontend.Terminating = append(frontend.Terminating, b.target)
 		}
-		if s.movesFlows(e, port, b.verdict, rotation) {
+		if s.movesFlows(b, port, rotation) {
 			frontend.Moving = append(frontend.Moving, b.target)
 		}
 	}
@@ -77,10 +85,28 @@ func (s *serviceOnAddress) backends(found Checks, port model.Port) ([]backend, l
 			continue
 		}
 		verdict := s.judge(s.asSeenBy(port, e), s.portStatus(found, e, port).Health)
-		backends = append(backends, backend{i, target, verdict})
-		rotation = rotation.With(verdict)
+		isKept := e.Node == s.node || s.leavesTo == nil || !s.leavesTo(e.Node)
+		backends = append(backends, backend{e, i, target, verdict, isKept})
+		if isKept {
+			rotation = rotation.With(verdict)
+		}
 	}
-	return backends, rotation
+	return append(backends, s.uncheckedBackends(port)...), rotation
+}
+
+// uncheckedBackends are the pods on other nodes of a Cluster Service, if this node checks only its own.
+// It may have flows to them from when it announced, and so may its proxy.
+func (s *serviceOnAddress) uncheckedBackends(port model.Port) (backends []backend) {
+	if s.service.ExternalLocal || s.checksEveryMember {
+		return nil
+	}
+	for _, e := range s.usable {
+		if target, hasPort := e.Target(port); hasPort && e.Node != s.node {
+			seen := s.asSeenBy(port, e)
+			backends = append(backends, backend{Endpoint: e, target: target, verdict: lifecycle.JudgeUnchecked(seen.Ready, seen.Serving, seen.Terminating)})
+		}
+	}
+	return backends
 }
 
 // proxysTargets are the pods on other nodes of a Local Service. The node's proxy
@@ -122,9 +148,8 @@ func (s *serviceOnAddress) canTakeRetry(backends []backend) bool {
 
 // movesFlows reports whether a pod's UDP flows should leave it now. They stay
 // unless a better pod is here, or on a node that the relay would take them to.
-func (s *serviceOnAddress) movesFlows(
-	e *model.Endpoint, port model.Port, verdict lifecycle.Verdict, rotation lifecycle.Rotation,
-) bool {
-	isDue := s.movesUDP && e.Terminating && port.Protocol == model.UDP && (port.IsDNS || s.moving[e.UID])
-	return isDue && (!rotation.Includes(verdict) || s.yields(verdict))
+func (s *serviceOnAddress) movesFlows(b backend, port model.Port, rotation lifecycle.Rotation) bool {
+	isDue := s.movesUDP && b.Terminating && port.Protocol == model.UDP && (port.IsDNS || s.moving[b.UID])
+	hasBetterHere := b.isKept && !rotation.Includes(b.verdict) || b.verdict.LeavesTo(rotation)
+	return isDue && (hasBetterHere || s.yields(b.verdict))
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 
 	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
@@ -19,6 +20,8 @@ type serviceMemory struct {
 	// ages is kept only for a Service with UDP ports.
 	ages         podAges
 	unreadySince unreadySince
+	// joiners are kept for each address.
+	joiners map[netip.Addr]joiners
 }
 
 // resume takes up the report of the node's last agent, which may be nil.

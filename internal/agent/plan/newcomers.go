@@ -73,6 +73,9 @@ func (f *firstSeen) update(
 
 // heldAmong returns those of the pods that the hold is sure to keep for longer than any newcomer waits.
 func heldAmong(pods map[model.UID]bool, svc *snapshot.Service, policy model.Policy) map[model.UID]bool {
+	if len(pods) == 0 {
+		return nil
+	}
 	protection, _ := policy.Protection(svc.Service, 0)
 	if !protection.Hold || protection.Drain.Timeout < shortestTimeoutToStandIn {
 		return nil
@@ -132,7 +135,7 @@ func (s *serviceOnAddress) asSeenBy(port model.Port, e *model.Endpoint) *model.E
 // hasOlderPod reports whether any pod that would be in the pool is not a newcomer.
 func (s *serviceOnAddress) hasOlderPod(backends []backend, rotation lifecycle.Rotation) bool {
 	return slices.ContainsFunc(backends, func(b backend) bool {
-		return rotation.Includes(b.verdict) && !s.newcomers[s.endpoints[b.index].UID]
+		return b.isPicked(rotation) && !s.newcomers[b.UID]
 	})
 }
 

@@ -4,6 +4,7 @@
 package plan
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"net/netip"
@@ -82,6 +83,7 @@ func (p *Planner) Duties(starting bool) snapshot.Duties {
 	}
 	for _, role := range p.roles {
 		duties.Shortlisted = duties.Shortlisted || role.Shortlisted() || role.Owner()
+		duties.MayHaveToAnnounce = duties.MayHaveToAnnounce || role.MayHaveToAnnounce()
 	}
 	return duties
 }
@@ -106,8 +108,8 @@ type Pass struct {
 	// addresses and services have those of the batch that the agent is involved in.
 	addresses map[netip.Addr]*elect.Address
 	services  map[model.Key][]*serviceOnAddress
-	// newcomersDue is how soon a pod behind each address stops being a newcomer.
-	newcomersDue map[netip.Addr]time.Duration
+	// podsDue is how soon a pod behind each address stops being a newcomer, or waiting for its path.
+	podsDue map[netip.Addr]time.Duration
 }
 
 // Begin finds out which of the batch's addresses and Services are this agent's business.
@@ -115,7 +117,7 @@ func (p *Planner) Begin(c *snapshot.Cluster, batch snapshot.Batch, now time.Time
 	pass := &Pass{
 		planner: p, cluster: c, batch: batch, now: now,
 		addresses: map[netip.Addr]*elect.Address{}, services: map[model.Key][]*serviceOnAddress{},
-		newcomersDue: map[netip.Addr]time.Duration{},
+		podsDue: map[netip.Addr]time.Duration{},
 	}
 	for ip, services := range batch.Addresses {
 		pass.observeAddress(ip, services)
@@ -153,7 +155,7 @@ func (p *Pass) observeService(key model.Key, svc *snapshot.Service) {
 	}
 	memory := p.planner.services[key]
 	if memory == nil || memory.uid != svc.UID {
-		memory = &serviceMemory{uid: svc.UID}
+		memory = &serviceMemory{uid: svc.UID, joiners: map[netip.Addr]joiners{}}
 		if p.cluster.Starting {
 			memory.resume(svc.Reports[p.cluster.Self], slices.ContainsFunc(svc.IPs, p.planner.isInherited))
 		}
@@ -168,8 +170,9 @@ func (p *Pass) observeService(key model.Key, svc *snapshot.Service) {
 			checksEveryMember := p.planner.roles[ip].ChecksEveryMember(address)
 			s := newServiceOnAddress(p.cluster, svc, ip, memory, checksEveryMember)
 			s.newcomers, s.justTerminating, s.held = turnover.newcomers, turnover.justTerminating, held
+			s.choosePaths(p.cluster, p.planner.roles[ip], address)
 			p.services[key] = append(p.services[key], s)
-			p.newcomersDue[ip] = elect.Soonest(p.newcomersDue[ip], turnover.recheck)
+			p.podsDue[ip] = elect.Soonest(p.podsDue[ip], turnover.recheck)
 		}
 	}
 }
@@ -183,8 +186,18 @@ func (p *Pass) Checks(key model.Key) Checks {
 	checks := make(Checks, endpoints)
 	for _, s := range p.services[key] {
 		s.addChecks(checks)
+		// Until its first rules are written, the node may have no tunnel.
+		if !p.cluster.Starting {
+			s.addPathChecks(checks)
+		}
 	}
 	return checks
+}
+
+// serviceOn is for a Service and an address that the agent is involved in.
+func (p *Pass) serviceOn(key model.Key, ip netip.Addr) *serviceOnAddress {
+	all := p.services[key]
+	return all[slices.IndexFunc(all, func(s *serviceOnAddress) bool { return s.address == ip })]
 }
 
 // Finish elects, and then plans each Service. It takes what each one's checks have
@@ -199,7 +212,7 @@ func (p *Pass) Finish(found map[model.Key]Checks, idleAt map[netip.Addr]time.Tim
 		memory.allProbed = memory.allProbed || allProbed(found[key])
 	}
 	for ip := range p.batch.Addresses {
-		plan.Recheck[ip] = elect.Soonest(p.elect(ip, idleAt[ip]), p.newcomersDue[ip])
+		plan.Recheck[ip] = p.elect(ip, found, idleAt[ip])
 	}
 	for key := range p.batch.Services {
 		plan.Frontends[key], plan.Reports[key] = p.planService(key, found[key])
@@ -207,16 +220,17 @@ func (p *Pass) Finish(found map[model.Key]Checks, idleAt map[netip.Addr]time.Tim
 	// The layouts come last, as this node's weight in them goes by its new reports.
 	for ip := range p.batch.Addresses {
 		plan.Layouts[ip] = p.layout(ip, plan.Reports)
+		plan.Recheck[ip] = elect.Soonest(plan.Recheck[ip], p.podsDue[ip])
 	}
 	return plan
 }
 
-func (p *Pass) elect(ip netip.Addr, idleAt time.Time) (recheck time.Duration) {
+func (p *Pass) elect(ip netip.Addr, found map[model.Key]Checks, idleAt time.Time) (recheck time.Duration) {
 	address := p.addresses[ip]
 	if address == nil {
 		return 0
 	}
-	facts := elect.Facts{AllProbed: true, IdleAt: idleAt, Now: p.now}
+	facts := elect.Facts{AllProbed: true, IdleAt: idleAt, Paths: p.findPaths(address, found), Now: p.now}
 	for _, svc := range address.Services {
 		facts.AllProbed = facts.AllProbed && p.planner.services[svc.Key].allProbed
 	}
@@ -239,6 +253,9 @@ func (p *Pass) planService(key model.Key, found Checks) ([]datapath.Frontend, *v
 	var all []datapath.Frontend
 	for _, s := range p.services[key] {
 		role, address := p.planner.roles[s.address], p.addresses[s.address]
+		joiners := p.planner.services[key].joiners
+		waiting, due := s.awaitPaths(p.cluster, role, address, joiners[s.address], p.now)
+		joiners[s.address], p.podsDue[s.address] = waiting, elect.Soonest(p.podsDue[s.address], due)
 		s.takeRole(role, address, svc.Reports)
 		frontends, members := s.plan(found)
 		rank := address.Rank(svc)
@@ -251,6 +268,8 @@ func (p *Pass) planService(key model.Key, found Checks) ([]datapath.Frontend, *v
 		next.Addresses = append(next.Addresses, role.Report(address))
 		next.Announcing = next.Announcing || role.Announcing()
 		next.NodeLocal = next.NodeLocal || address.DeliveredByHosts()
+		next.FallsBack = next.FallsBack || address.Stateless
+		next.Unheard = cmp.Or(next.Unheard, describeUnheard(p.cluster, role.Unheard(address)))
 		next.Partial = next.Partial && !role.ChecksEveryMember(address)
 	}
 	shorten(next.Members)

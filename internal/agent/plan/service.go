@@ -20,8 +20,12 @@ type serviceOnAddress struct {
 	address netip.Addr
 	// endpoints are those of the address's family that this agent checks.
 	endpoints []*model.Endpoint
+	// checksEveryMember is false if those are only this node's.
+	checksEveryMember bool
 	// usable has all of that family that a node's proxy may be using.
 	usable []*model.Endpoint
+	// paths has the checks of the way to each carrier, if this agent probes.
+	paths map[string]*pathChecks
 	// moving has the terminating pods whose time is up, so that even their UDP sessions must leave.
 	moving map[model.UID]bool
 	// newcomers has the pods that have only just begun to serve, and justTerminating to terminate.
@@ -43,8 +47,12 @@ type serviceOnAddress struct {
 	// last is this agent's previous report.
 	last lifecycle.View
 
-	// takeRole fills the rest, once the election is over.
+	// awaitPaths and takeRole fill the rest, once the election is over.
 
+	// awaitsPath has the nodes whose new pods must wait for a verdict on the way there.
+	awaitsPath map[string]bool
+	// leavesTo reports whether another node takes the connections to its pods. It is nil if none ever does.
+	leavesTo func(node string) bool
 	// witnesses are the reports of the other agents that check every member.
 	witnesses []lifecycle.View
 	// invites is true if new connections are meant to come here, and carrying if they may.
@@ -68,7 +76,7 @@ func newServiceOnAddress(
 	c *snapshot.Cluster, svc *snapshot.Service, address netip.Addr, memory *serviceMemory, checksEveryMember bool,
 ) *serviceOnAddress {
 	s := &serviceOnAddress{
-		node: c.Self, service: svc.Service, address: address,
+		node: c.Self, service: svc.Service, address: address, checksEveryMember: checksEveryMember,
 		moving: svc.Moving, notReady: c.NotReady, justUnready: memory.unreadySince, dead: map[string]bool{},
 		check: memory.healthCheck(svc), last: report.FamilyView(&memory.report, address.Is6()),
 	}
@@ -100,9 +108,12 @@ func (s *serviceOnAddress) takeRole(role *elect.Role, address *elect.Address, re
 	if !address.DeliveredByHosts() {
 		return
 	}
-	s.invites, s.joining = role.Carrying(), role.Joining()
+	s.leavesTo = func(node string) bool { return !role.Keeps(address, node) }
+	// The relay must not offer a connection to a node that would drop it.
+	s.carrying = role.Carrying() && (role.Announcing() || !role.IsStranded())
+	s.invites, s.joining = s.carrying, role.Joining()
 	s.servingElsewhere = map[model.UID]bool{}
-	for _, node := range role.ReachableCarriers(address) {
+	for _, node := range role.Alternatives(address) {
 		if reports[node] == nil {
 			continue
 		}

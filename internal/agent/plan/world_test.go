@@ -41,8 +41,8 @@ type world struct {
 	// unlisted nodes are heard, but have no Lease and cannot report. offLink ones lack the address's subnet.
 	unlisted, offLink, cordoned map[string]bool
 	// A stopped agent's kernel runs on.
-	reserve, stopped  map[string]bool
-	apiDown, unprobed bool
+	reserve, stopped, sessionDown map[string]bool
+	apiDown, unprobed             bool
 	// idleAt is when each node's conntrack last had no flow to the address.
 	idleAt  map[string]time.Time
 	layouts map[string]*relay.Layout
@@ -58,7 +58,7 @@ func newService(name string, policy trafficPolicy, ports ...model.Port) *model.S
 		Routing: model.Routing{Ports: ports, ExternalLocal: policy == policyLocal},
 		Settings: model.Settings{
 			Check:      v1alpha1.HealthCheck{Kind: v1alpha1.HealthCheckConnect, Interval: metav1.Duration{Duration: time.Second}},
-			Forwarding: model.Forwarding{Relay: true, RetryRefused: true, ExpireIdleUDP: true, MoveUDP: true, DelayUDP: true, DrainWithNode: true},
+			Forwarding: model.Forwarding{Relay: true, RetryRefused: true, ExpireIdleUDP: true, MoveUDP: true, DelayUDP: true, DrainWithNode: true, VerifyPaths: true},
 		},
 	}
 }
@@ -68,7 +68,7 @@ func newWorld(policy trafficPolicy, pods ...model.Endpoint) *world {
 		now: time.Unix(1e9, 0), agents: map[string]*Planner{}, layouts: map[string]*relay.Layout{}, idleAt: map[string]time.Time{},
 		cut: map[string]bool{}, off: map[string]bool{}, leaving: map[string]bool{}, starting: map[string]bool{},
 		wasCut: map[string]bool{}, unlisted: map[string]bool{}, offLink: map[string]bool{}, cordoned: map[string]bool{},
-		reserve: map[string]bool{}, stopped: map[string]bool{},
+		reserve: map[string]bool{}, stopped: map[string]bool{}, sessionDown: map[string]bool{},
 	}
 	w.spec.Addresses = append(w.spec.Addresses, "192.0.2.0/24")
 	for name, port := range map[string]model.Port{"web": httpPort, "dns": dnsPort} {
@@ -96,6 +96,9 @@ func (w *world) clusterOf(node string) *snapshot.Cluster {
 		agent := election.Agent{IP: ipOf(other), Reserve: w.reserve[other], Cordoned: w.cordoned[other], Labels: map[string]string{"name": other}}
 		if w.leaving[other] {
 			agent.State = lifecycle.Leaving
+		}
+		if w.sessionDown[other] {
+			agent.Reach.PeersDown = []string{w.peers[0].Name}
 		}
 		if !w.offLink[other] {
 			agent.Reach.Subnets = []netip.Prefix{netip.PrefixFrom(address, 24)}

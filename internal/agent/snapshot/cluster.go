@@ -23,6 +23,8 @@ type Cluster struct {
 	Whole bool
 	// Relay is true if this agent has a tunnel.
 	Relay bool
+	// RelayPort and HeartbeatPort are for messages.
+	RelayPort, HeartbeatPort uint16
 	// Starting lasts until the first rules are written, and Resigning from SIGTERM on.
 	Starting, Resigning bool
 

@@ -28,7 +28,10 @@ type Service struct {
 func (s *Service) SetEndpoints(listed []model.Endpoint, ends lifecycle.PodEnds, left lifecycle.Left) {
 	s.Deleted = map[model.UID]bool{}
 	for _, e := range listed {
-		if _, hasDrain := ends.DrainOf(e); e.Terminating && !hasDrain && !ends.TakesPods(e.Node) {
+		if !e.Terminating {
+			continue
+		}
+		if _, hasDrain := ends.DrainOf(e); !hasDrain && !ends.TakesPods(e.Node) {
 			s.Deleted[e.UID] = true
 		}
 	}
@@ -70,6 +73,8 @@ type Duties struct {
 	Services  []model.Key
 	// Shortlisted is true while it owns any of the addresses, or stands ready to.
 	Shortlisted bool
+	// MayHaveToAnnounce is true if some of its pods can get their traffic in no other way.
+	MayHaveToAnnounce bool
 	// Starting is true until it has written its first rules.
 	Starting bool
 }

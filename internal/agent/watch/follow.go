@@ -42,7 +42,7 @@ func (w *Watcher) Follow(ctx context.Context, listDuties func() snapshot.Duties)
 	duties := listDuties()
 	// A former announcer keeps the whole cluster in view until others have its addresses.
 	isHandingOver := duties.Shortlisted && w.scope.cluster.complete()
-	if w.hosting.mayHaveToAnnounce || isHandingOver {
+	if w.hosting.mayHaveToAnnounce || duties.MayHaveToAnnounce || isHandingOver {
 		return w.scope.widen(ctx)
 	}
 	wanted, err := w.wantedServices(ctx, duties)

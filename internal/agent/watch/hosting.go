@@ -59,7 +59,7 @@ func (h *hosting) update(ctx context.Context) (known bool, err error) {
 		}
 	}
 	h.mayHaveToAnnounce = slices.ContainsFunc(h.changes.withSharers(h.services, nil), func(svc *model.Service) bool {
-		return !h.relay || !svc.Settings.Forwarding.Relay
+		return svc.ExternalLocal && (!h.relay || !svc.Settings.Forwarding.Relay)
 	})
 	return true, nil
 }
@@ -69,7 +69,7 @@ func (h *hosting) repeat() { h.changes.markQuietly(func() { h.changes.hosting = 
 
 // mayHost is true of any node if the Service has no selector: only its slices can tell.
 func mayHost(svc *model.Service, pods []*model.Pod) bool {
-	if !svc.ExternalLocal {
+	if !svc.ExternalLocal && !svc.Stateless {
 		return false
 	}
 	return len(svc.Selector) == 0 || slices.ContainsFunc(pods, func(pod *model.Pod) bool {

@@ -112,6 +112,10 @@ func (s *sources) handleNodes(ctx context.Context, from *source) error {
 			if !agentlease.SameAgent(old, current) {
 				s.changes.markNode(agentlease.Node(cmp.Or(current, old)))
 			}
+			if agentlease.IsRenewed(old, current) {
+				agent, _ := agentlease.ReadRegistration(current)
+				s.onAlive(agent.IP)
+			}
 		}),
 	)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 
@@ -62,6 +63,8 @@ type sources struct {
 	client       client.Client
 	cacheOptions cache.Options
 	running      sync.WaitGroup
+	// onAlive is Handlers.Alive.
+	onAlive func(netip.Addr)
 }
 
 func newSources(config *rest.Config, options Options, changes *Changes) (*sources, error) {

@@ -35,6 +35,8 @@ type Handlers struct {
 	HeartbeatKey func([]byte)
 	// Registration gets each version of this agent's registration, and nil if it is deleted.
 	Registration func(*coordinationv1.Lease)
+	// Alive gets the address of an agent that has just renewed its registration. One in reserve hears only of itself.
+	Alive func(netip.Addr)
 }
 
 // Watcher follows the API. Follow, Cluster and Batch are for the agent's loop
@@ -75,6 +77,7 @@ func newWatcher(options Options, changes *Changes, sources *sources) *Watcher {
 
 // Start begins the watches that every agent needs. They end with the context, as do those that Follow begins.
 func (w *Watcher) Start(ctx context.Context, handlers Handlers) error {
+	w.sources.onAlive = handlers.Alive
 	var commonErr, ownErr error
 	w.common, commonErr = w.sources.openCommon(ctx, handlers.HeartbeatKey, w.onAnnouncerList)
 	w.own, ownErr = w.sources.openOwn(ctx, handlers.Registration)

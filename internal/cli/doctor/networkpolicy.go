@@ -70,8 +70,7 @@ func primaryAddress(node *model.Node) (netip.Addr, bool) {
 // ingressRules joins those of all the policies that isolate a pod.
 func ingressRules(policies []networkingv1.NetworkPolicy, pod *model.Pod) (names []string, rules []networkingv1.NetworkPolicyIngressRule) {
 	for _, policy := range policies {
-		selects, _ := v1alpha1.Selectors{policy.Spec.PodSelector}.Matches(pod.Labels)
-		if selects && !pod.HostNetwork && slices.Contains(policy.Spec.PolicyTypes, networkingv1.PolicyTypeIngress) {
+		if service.Isolates(&policy, pod.Labels) && !pod.HostNetwork {
 			names = append(names, policy.Name)
 			rules = append(rules, policy.Spec.Ingress...)
 		}

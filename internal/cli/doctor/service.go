@@ -119,7 +119,9 @@ func (s *serviceCheck) checkConditions() {
 }
 
 // selfExplaining are the conditions whose messages have the cure.
-var selfExplaining = []string{v1alpha1.ConditionAssigned, v1alpha1.ConditionConfigured, v1alpha1.ConditionSynced}
+var selfExplaining = []string{
+	v1alpha1.ConditionAssigned, v1alpha1.ConditionConfigured, v1alpha1.ConditionSynced, v1alpha1.ConditionPathsVerified,
+}
 
 func (s *serviceCheck) checkTargetPorts() {
 	for _, port := range s.svc.Ports {

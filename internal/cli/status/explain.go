@@ -137,7 +137,7 @@ func (s Service) announcedBy(node string) bool {
 func explainService(svc readService, reports []v1alpha1.BalancerReport, pods []readPod) Service {
 	s := Service{Namespace: svc.Namespace, Name: svc.Name, Provider: string(svc.Provider), Addresses: []Address{}}
 	for _, c := range svc.object.Status.Conditions {
-		if strings.HasPrefix(c.Type, v1alpha1.Prefix) && c.Status == metav1.ConditionFalse {
+		if strings.HasPrefix(c.Type, v1alpha1.Prefix) && c.Status == metav1.ConditionFalse && c.Type != v1alpha1.ConditionStateless {
 			s.Problems = append(s.Problems, c)
 		}
 	}
@@ -178,10 +178,13 @@ const (
 	ofAnnouncer
 	ofOwner
 	ofPodsOwnNode
+	ofItsSender
 )
 
 func authorityOf(r *v1alpha1.Report, m v1alpha1.Member, podNode string, addresses []Address) authority {
 	switch {
+	case r.FallsBack && m.InRotation:
+		return ofItsSender
 	case r.NodeLocal && (r.Partial || m.InRotation || podNode == r.Node):
 		return ofPodsOwnNode
 	case slices.ContainsFunc(addresses, func(a Address) bool { return a.Owner == r.Node }):

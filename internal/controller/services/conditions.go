@@ -206,7 +206,7 @@ func isAlarming(c metav1.Condition) bool {
 	case v1alpha1.ReasonProvisioning, v1alpha1.ReasonNoBalancer, v1alpha1.ReasonNoActiveMember, v1alpha1.ReasonProtectionOff:
 		return false
 	}
-	return true
+	return c.Type != v1alpha1.ConditionStateless
 }
 
 // isOurCondition is true for those that go with serving a Service.

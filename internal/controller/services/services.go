@@ -143,6 +143,13 @@ func (c *serviceController) serve(ctx context.Context, svc *model.Service, objec
 	if err := errors.Join(ensureErr, viewsErr); err != nil {
 		return 0, err
 	}
+	if reviewer, reviews := p.Provider.(provider.Reviewer); reviews {
+		more, err := reviewer.Review(ctx, svc, pods, balancer)
+		if err != nil {
+			return 0, err
+		}
+		balancer.Conditions = append(balancer.Conditions, more...)
+	}
 
 	before := object.DeepCopy()
 	object.Status.LoadBalancer.Ingress = balancer.Ingress

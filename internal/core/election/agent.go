@@ -28,13 +28,17 @@ func (a Agent) OnNode(node *model.Node) Agent {
 	return a
 }
 
-// Reach is where a host can answer ARP and NDP. Agents publish it as JSON, so
+// Reach is where a host can be heard. Agents publish it as JSON, so
 // that all prefer the same owner.
 type Reach struct {
 	// Subnets are those that it is attached to by a link that is up.
 	Subnets []netip.Prefix `json:"subnets,omitempty"`
 	// Unusable has those of the pools' interfaces that it lacks, or that are down.
 	Unusable []string `json:"unusable,omitempty"`
+	// PeersDown names the BGPPeers that it has had no session with for some seconds.
+	PeersDown []string `json:"peersDown,omitempty"`
+	// AnswersProbes is true of an agent that has a tunnel, and is new enough to keep connections for the policy Cluster.
+	AnswersProbes bool `json:"answersProbes,omitempty"`
 }
 
 // Covers reports whether the host's answers for an address would be heard, on
@@ -50,6 +54,8 @@ func (r Reach) Covers(address netip.Addr, interfaces []string) bool {
 type Rights struct {
 	// Allowed is true if it may announce in some way, and Speaker if it may by BGP and has a peer for that.
 	Allowed, Speaker bool
+	// HasSession is true of a Speaker unless all its sessions for the pool are down.
+	HasSession bool
 }
 
 // Rights takes a malformed selector to match nothing. The conditions and events of its object report it.
@@ -57,30 +63,30 @@ func (a Agent) Rights(pool *v1alpha1.AddressPoolSpec, peers []v1alpha1.BGPPeer) 
 	if isSelected, _ := pool.NodeSelectors.Matches(a.Labels); !isSelected {
 		return Rights{}
 	}
-	isSpeaker := pool.Announces(v1alpha1.AnnounceBGP) && a.hasPeerFor(pool, peers)
-	return Rights{Allowed: isSpeaker || pool.Announces(v1alpha1.AnnounceLayer2), Speaker: isSpeaker}
-}
-
-func (a Agent) hasPeerFor(pool *v1alpha1.AddressPoolSpec, peers []v1alpha1.BGPPeer) bool {
+	var rights Rights
 	for i := range peers {
 		selectsNode, _ := peers[i].Spec.NodeSelectors.Matches(a.Labels)
-		getsPool := len(pool.BGP.Peers) == 0 || slices.Contains(pool.BGP.Peers, peers[i].Name)
+		getsPool := pool.Announces(v1alpha1.AnnounceBGP) && (len(pool.BGP.Peers) == 0 || slices.Contains(pool.BGP.Peers, peers[i].Name))
 		if selectsNode && getsPool {
-			return true
+			rights.Speaker = true
+			rights.HasSession = rights.HasSession || !slices.Contains(a.Reach.PeersDown, peers[i].Name)
 		}
 	}
-	return false
+	rights.Allowed = rights.Speaker || pool.Announces(v1alpha1.AnnounceLayer2)
+	return rights
 }
 
 // Candidate says how well the agent would announce one of a pool's addresses.
 func (a Agent) Candidate(node string, pool *v1alpha1.AddressPoolSpec, rights Rights, address netip.Addr) Candidate {
 	isOffLink := pool.Announces(v1alpha1.AnnounceLayer2) && !a.Reach.Covers(address, pool.Interfaces)
+	lacksSession := rights.Speaker && !rights.HasSession
 	return Candidate{
 		Node:        node,
 		NotAllowed:  !rights.Allowed,
 		OffLink:     isOffLink,
-		Unreachable: isOffLink && !rights.Speaker,
+		Unreachable: isOffLink && !rights.HasSession || lacksSession && !pool.Announces(v1alpha1.AnnounceLayer2),
 		Leaving:     a.State == lifecycle.Leaving,
 		Excluded:    a.State == lifecycle.Excluded,
+		NoSession:   lacksSession,
 	}
 }

@@ -4,17 +4,19 @@ package election
 type Candidate struct {
 	Node string
 
-	// The next six fields make up its Fitness. Each outweighs all that follow it.
+	// The next seven fields make up its Fitness. Each outweighs all that follow it.
 	Delivery Delivery
 	// NotAllowed is true if the pool does not let it announce. It keeps an
 	// address only while no other can take it.
 	NotAllowed bool
 	// OffLink is true if it has no working link to the address's network, as far as it can tell.
 	OffLink bool
-	// Unreachable is true if it is off the link and has no BGP peer either.
+	// Unreachable is true if it can be heard neither on the link nor over a BGP session.
 	Unreachable bool
 	// Leaving and Excluded are states of its node.
 	Leaving, Excluded bool
+	// NoSession is true if it should announce by BGP, and all its sessions are down.
+	NoSession bool
 
 	// Avoided is true of a cordoned node that has no part in the address yet. It
 	// loses to any equal, since a drain that has already listed the node's pods
@@ -40,7 +42,7 @@ const (
 
 // Fitness is higher for a better owner.
 func (c Candidate) Fitness() int {
-	return rank(int(c.Delivery), !c.NotAllowed, !c.OffLink, !c.Unreachable, !c.Leaving, !c.Excluded)
+	return rank(int(c.Delivery), !c.NotAllowed, !c.OffLink, !c.Unreachable, !c.Leaving, !c.Excluded, !c.NoSession)
 }
 
 // rank appends the merits to a number as binary digits, so that each outweighs all that follow it.

@@ -47,9 +47,14 @@ func Shortlist(address netip.Addr, candidates []Candidate) []Candidate {
 	}
 	if isOwned {
 		shortlist = append(shortlist, owner)
-		slices.SortFunc(shortlist, bestFirst)
+		SortByFitness(address, shortlist)
 	}
 	return shortlist
+}
+
+// SortByFitness puts the best candidate first.
+func SortByFitness(address netip.Addr, candidates []Candidate) {
+	slices.SortFunc(candidates, func(a, b Candidate) int { return compareFitness(address, a, b) })
 }
 
 // compareClaims puts first a claim that the network has heard, and then the later one.

@@ -73,6 +73,8 @@ type View struct {
 	// NodeLocal is true if each pod gets its traffic from the balancer on its own
 	// node, and Partial if this one knows no other pods.
 	NodeLocal, Partial bool
+	// FallsBack is true if the announcer serves any pod whose own node cannot.
+	FallsBack bool
 	// ByNode is true if the balancer sends to nodes, and knows nothing of pods' health.
 	ByNode bool
 	// Probes is true if checks come often enough to keep an entry in conntrack.
@@ -218,7 +220,7 @@ func (s GateService) evidence(pod GatePod) (Health, string) {
 	sender := s.announcer()
 	var results []Health
 	var failures []string
-	if sender != nil && sender.NodeLocal {
+	if sender != nil && sender.NodeLocal && !sender.FallsBack {
 		sender = &View{}
 		if i := slices.IndexFunc(s.Views, func(v View) bool { return v.Node == pod.Node }); i >= 0 {
 			sender = &s.Views[i]

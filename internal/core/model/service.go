@@ -44,6 +44,9 @@ type Service struct {
 	// Held is what the controller has recorded about routes and the Namespace,
 	// so that nobody else needs to watch those.
 	Held Held
+	// Stateless is true if the controller has found that its pods' own nodes may keep its connections.
+	// Unpoliced is true with it if no network policy can bear on those pods.
+	Stateless, Unpoliced bool
 
 	Settings Settings
 	// Labels and Annotations are for providers, each of which parses its own.

@@ -48,6 +48,7 @@ type Settings struct {
 // on unless its annotation clearly says otherwise.
 type Forwarding struct {
 	Relay, RetryRefused, ExpireIdleUDP, MoveUDP, DelayUDP, DrainWithNode bool
+	Stateless, VerifyPaths, ResetUnknown                                 bool
 }
 
 // DrainSettings are the annotations that a Service and a pod can both have.

@@ -11,10 +11,8 @@ import (
 )
 
 const (
-	// walkLength bounds the nodes that one packet is offered to.
-	walkLength = 16
-	// choices is how far down a bucket's order its first node may be. Being
-	// well within the walk, that node is still found after it has lost the bucket.
+	// choices is how far down a bucket's order its first node may be. That
+	// keeps the walk short for the node's connections, once it has lost the bucket.
 	choices = 8
 	// bucketsPerShare keeps each share within an eighth of its due.
 	bucketsPerShare = 8
@@ -36,6 +34,13 @@ type Layout struct {
 	Spread bool
 	// ByClient keeps a client on one node.
 	ByClient bool
+	// The rest differ from node to node.
+
+	Exit Exit
+	// InDoubt is true while a node that has just gone missing may yet come back with its connections.
+	InDoubt bool
+	// Probing has the nodes that may probe this one, and those that it probes.
+	Probing []netip.Addr
 }
 
 // order is rendezvous hashing. It ignores weights, and a node that comes or
@@ -64,9 +69,25 @@ func (l Layout) order(bucket int, self netip.Addr) (order []Carrier, next int) {
 	return order, next
 }
 
-// For returns one node's part, or nil if it has nobody to pass anything to.
+// Neighbours lists the nodes that this one may send to, in no order and perhaps twice.
+func (l Layout) Neighbours() []netip.Addr {
+	nodes := slices.Clone(l.Probing)
+	if l.Exit.Announcer.IsValid() {
+		nodes = append(nodes, l.Exit.Announcer)
+	}
+	for _, c := range l.Carriers {
+		nodes = append(nodes, c.Node)
+	}
+	return nodes
+}
+
+// For returns one node's part. It is nil if no other node has a part, so that conntrack picks up what it does not know.
 func (l Layout) For(self netip.Addr) *Routes {
+	routes := &Routes{ByClient: l.ByClient, Carriers: len(l.Carriers), Exit: l.Exit}
 	if !slices.ContainsFunc(l.Carriers, func(c Carrier) bool { return c.Node != self }) {
+		if l.InDoubt || l.Exit.Announcer.IsValid() {
+			return routes
+		}
 		return nil
 	}
 	orders := make([][]Carrier, Levels[0])
@@ -77,19 +98,15 @@ func (l Layout) For(self netip.Addr) *Routes {
 	for bucket := range orders {
 		order, next := l.order(bucket, self)
 		var after netip.Addr
-		if next < min(walkLength, len(order)) {
+		if next < len(order) {
 			after = order[next].Node
 		}
 		orders[bucket] = order
 		heads = append(heads, order[0].Node)
 		afters = append(afters, after)
 	}
-	return &Routes{
-		ByClient: l.ByClient,
-		First:    seenFrom(self, l.firsts(orders)),
-		Head:     seenFrom(self, heads),
-		After:    seenFrom(self, afters),
-	}
+	routes.First, routes.Head, routes.After = seenFrom(self, l.firsts(orders)), seenFrom(self, heads), seenFrom(self, afters)
+	return routes
 }
 
 // seenFrom blanks a node's own place in a list. If all buckets go the same way, one is enough.

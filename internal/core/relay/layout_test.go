@@ -41,7 +41,7 @@ func TestEachPodGetsItsShare(t *testing.T) {
 
 func TestAWalkPassesEveryMemberWhateverTheWeights(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		l := drawLayout(t, walkLength)
+		l := drawLayout(t, 2*MaxCountedWalk)
 		l.Spread = rapid.Bool().Draw(t, "spread")
 		bucket := rapid.IntRange(0, 1023).Draw(t, "bucket")
 		at := func(hops []netip.Addr) netip.Addr { return hops[bucket%len(hops)] }

@@ -15,7 +15,30 @@ type Routes struct {
 	// First should have the bucket's new connections. Head starts the walk past
 	// every node that may have an older one, and After continues it from here.
 	First, Head, After []netip.Addr
+	// Carriers is how many nodes the walk passes.
+	Carriers int
+	Exit
 }
+
+// Exit says how packets get back to the clients.
+type Exit struct {
+	// Announcer, unless zero, is another node that announces the address. It hears of the connections that no carrier knows.
+	Announcer netip.Addr
+	// TunnelsReplies sends replies out by way of the Announcer.
+	TunnelsReplies bool
+	// Resets is true if this node resets a connection that every carrier has denied.
+	Resets bool
+}
+
+const (
+	// MaxCountedWalk is the most nodes that a packet's TTL can count. A longer walk starts the count again.
+	MaxCountedWalk = 29
+	// DatagramWalk is the most nodes that are asked if they know a flow of datagrams.
+	DatagramWalk = 16
+)
+
+// IsLong reports whether the walk is past MaxCountedWalk.
+func (r *Routes) IsLong() bool { return r.Carriers > MaxCountedWalk }
 
 // Levels are the numbers of buckets that a list may have. Bucket b of a
 // level lies within bucket b mod n of a level of n.

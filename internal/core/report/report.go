@@ -73,7 +73,7 @@ func mergeFamilies(four, six lifecycle.Observation, proving []model.Family) life
 // FamilyView reads the members of one family. Values from a later version count as unverified.
 func FamilyView(r *v1alpha1.Report, ipv6 bool) lifecycle.View {
 	view := lifecycle.View{Node: r.Node, Announcing: r.Announcing, NodeLocal: r.NodeLocal, Partial: r.Partial, Members: map[string]lifecycle.Observation{}}
-	view.External, view.ByNode = r.IsExternal(), len(r.Nodes) > 0
+	view.External, view.ByNode, view.FallsBack = r.IsExternal(), len(r.Nodes) > 0, r.FallsBack
 	// Conntrack forgets a connection ten seconds after its reset.
 	view.Probes = r.HealthCheck.Kind != v1alpha1.HealthCheckNone && r.HealthCheck.Interval.Duration < 10*time.Second
 	for _, m := range r.Members {

@@ -104,8 +104,8 @@ type Conn struct {
 	// backend serves it, and sees the client as seen.
 	backend, seen netip.AddrPort
 	// entries are those of the nodes on its way.
-	entries []*entry
-	closed  bool
+	entries         []*entry
+	closed, isReset bool
 }
 
 // Connect opens a connection that enters at this node. It is nil unless the verdict is Forward.
@@ -164,22 +164,25 @@ func (c *Conn) Backend() netip.AddrPort {
 	return c.backend
 }
 
-// Send reports whether a packet that enters at a node reaches the connection's backend.
+// Send reports whether a packet that enters at a node reaches the connection's backend, and is answered.
 // A UDP flow that its balancer has forgotten is balanced afresh.
 func (c *Conn) Send(entered *Kernel) bool {
 	defer entered.lock()()
-	if c.closed {
+	if c.closed && c.packet.To.Protocol == datapath.UDP {
 		return false
 	}
-	keeper, _ := entered.node.relay(c.packet, false)
-	if keeper == nil {
+	w := entered.node.relay(c.packet, false)
+	if w.keeper == nil {
+		c.isReset = c.isReset || w.isReset
 		return false
 	}
-	if known := keeper.find(c.packet); known != nil && slices.Contains(c.entries, known) {
+	if known := w.keeper.find(c.packet); known != nil && slices.Contains(c.entries, known) {
 		c.touch()
-		return true
+		return w.keeper.replies(c.packet.To.IP)
 	}
 	if c.packet.To.Protocol != datapath.UDP {
+		// Conntrack picks it up, and sends it to a pod that does not know it.
+		c.isReset = true
 		return false
 	}
 	v := entered.node.trace(c.packet)
@@ -187,6 +190,19 @@ func (c *Conn) Send(entered *Kernel) bool {
 		c.follow(v, entered.node)
 	}
 	return v.Action == Forward
+}
+
+// IsReset reports whether a packet of Send was answered with a reset.
+func (c *Conn) IsReset() bool {
+	c.network.mu.Lock()
+	defer c.network.mu.Unlock()
+	return c.isReset
+}
+
+// ForgetFlows empties the node's conntrack table, as time does with idle connections.
+func (k *Kernel) ForgetFlows() {
+	defer k.lock()()
+	clear(k.node.entries)
 }
 
 func (c *Conn) touch() {

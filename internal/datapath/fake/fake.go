@@ -25,6 +25,7 @@ type Network struct {
 	// pods has the node of each pod's address.
 	pods      map[netip.Addr]*node
 	reachable func(from, to netip.Addr) bool
+	maySend   func(node, address netip.Addr) bool
 	lastID    uint32
 }
 
@@ -39,6 +40,14 @@ func (n *Network) SetReachable(reachable func(from, to netip.Addr) bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.reachable = reachable
+}
+
+// SetSourceFilter says which nodes the switch lets send from an address that is not their own. Nil means all.
+// The function must not call the network.
+func (n *Network) SetSourceFilter(maySend func(node, address netip.Addr) bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.maySend = maySend
 }
 
 // AddNode returns an empty kernel. It replaces any that had the address, as a reboot does.
@@ -68,6 +77,7 @@ type node struct {
 	// device is nil while there is no tunnel. lastIndex is the last interface index that one had.
 	device    *device
 	lastIndex int
+	firewall  Firewall
 	// redirects has the redirected addresses of each port.
 	redirects map[uint16][]netip.Addr
 	// shields says until when each backend address is shielded from each dialed port.

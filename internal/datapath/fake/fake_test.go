@@ -71,7 +71,7 @@ func TestRulesAreSortedLines(t *testing.T) {
 	const want = `evenkeel-hold redirect 10.1.0.4:19737
 evenkeel-shield 10.1.0.4 from port 30080
 test 192.0.2.1 exclusive, first 10.0.0.2 here
-test 192.0.2.1:80/TCP -> 10.1.0.5:8080, draining 10.1.0.4:8080
+test 192.0.2.1:80/TCP -> 10.1.0.5:8080, leaves alone 10.1.0.4:8080
 `
 	if got := k.Rules(); got != want {
 		t.Errorf("got:\n%swant:\n%s", got, want)

@@ -16,7 +16,7 @@ import (
 // Uplinks, peers and the tunnel are left out, as they would say the same in every story.
 //
 //	evenkeel-agent 192.0.2.1 exclusive, first 10.0.0.2
-//	evenkeel-agent 192.0.2.1:80/TCP -> 10.1.0.5:8080 10.1.0.6:8080, masquerade, draining 10.1.0.4:8080
+//	evenkeel-agent 192.0.2.1:80/TCP -> 10.1.0.5:8080 10.1.0.6:8080, masquerade, leaves alone 10.1.0.4:8080
 //	evenkeel-hold redirect 10.1.0.4:19737
 //	evenkeel-shield 10.1.0.4 from port 30080
 func (k *Kernel) Rules() string {
@@ -47,7 +47,7 @@ func (k *Kernel) Rules() string {
 
 // describeRoutes names the nodes that new connections are offered to first.
 func describeRoutes(routes *relay.Routes) string {
-	if routes == nil {
+	if routes == nil || routes.First == nil {
 		return ""
 	}
 	return ", first " + strings.ReplaceAll(join(routes.First), netip.Addr{}.String(), "here")
@@ -63,8 +63,8 @@ func describeFrontend(f datapath.Frontend) string {
 	}
 	picked := slices.Concat(backendsOf(f.Route), backendsOf(f.Inside))
 	isPicked := func(b netip.AddrPort) bool { return slices.Contains(picked, b) }
-	if draining := slices.DeleteFunc(slices.Clone(f.Serving), isPicked); len(draining) > 0 {
-		parts = append(parts, "draining "+join(draining))
+	if others := slices.DeleteFunc(slices.Clone(f.Serving), isPicked); len(others) > 0 {
+		parts = append(parts, "leaves alone "+join(others))
 	}
 	if len(f.Moving) > 0 {
 		parts = append(parts, "moving "+join(f.Moving))

@@ -28,6 +28,7 @@ const (
 	Pass Action = iota
 	Forward
 	Refuse
+	// Drop is also the fate of a connection whose replies are lost.
 	Drop
 )
 
@@ -58,15 +59,15 @@ func (k *Kernel) Trace(p Packet) Verdict {
 }
 
 func (n *node) trace(p Packet) Verdict {
-	keeper, path := n.relay(p, p.To.Protocol == datapath.TCP)
+	w := n.relay(p, p.To.Protocol == datapath.TCP)
 	v := Verdict{Action: Drop}
-	if keeper != nil {
-		if len(path) > 1 {
+	if w.keeper != nil && w.keeper.replies(p.To.IP) {
+		if len(w.path) > 1 {
 			p.Interface = datapath.TunnelDevice
 		}
-		v = keeper.translate(p)
+		v = w.keeper.translate(p)
 	}
-	v.Path, v.Node = path, path[len(path)-1]
+	v.Path, v.Node = w.path, w.path[len(w.path)-1]
 	return v
 }
 

@@ -1,13 +1,11 @@
 package fake
 
 import (
-	"cmp"
+	"context"
 	"fmt"
 	"net/netip"
-	"slices"
+	"time"
 
-	"github.com/evenkeel-lb/evenkeel/internal/core/relay"
-	"github.com/evenkeel-lb/evenkeel/internal/core/rendezvous"
 	"github.com/evenkeel-lb/evenkeel/internal/datapath"
 )
 
@@ -81,13 +79,14 @@ func (n *node) relayTable() *loadedTable {
 
 // cross returns the node that takes a packet for an address out of the tunnel, or nil if the packet is lost.
 func (n *node) cross(to, address netip.Addr) *node {
-	hasRoute := n.device != nil && n.device.index == n.relayTable().Config.Balancer.TunnelIndex &&
+	own := n.relayTable()
+	hasRoute := own != nil && n.device != nil && n.device.index == own.Config.Balancer.TunnelIndex &&
 		n.device.neighbours[neighbour{to, address.Is6()}]
 	if reachable := n.network.reachable; !hasRoute || reachable != nil && !reachable(n.ip, to) {
 		return nil
 	}
 	other := n.network.nodes[to]
-	if other == nil || other.device == nil || other.device.port != n.device.port {
+	if other == nil || other.device == nil || other.device.port != n.device.port || other.firewall == DropsTunnel {
 		return nil
 	}
 	if t := other.relayTable(); t == nil || !t.admitsPeer(n.ip) || !t.isExclusive(address) {
@@ -96,105 +95,76 @@ func (n *node) cross(to, address netip.Addr) *node {
 	return other
 }
 
-// phase is what a relayed packet is looking for. relay.go in package nft describes them.
-type phase uint8
+// replies reports whether what the node sends from an address reaches the clients.
+func (n *node) replies(address netip.Addr) bool {
+	if t := n.relayTable(); t != nil && t.Exclusives[address] != nil && t.Exclusives[address].TunnelsReplies {
+		n = n.cross(t.Exclusives[address].Announcer, address)
+	}
+	return n != nil && n.maySendFrom(address)
+}
 
+func (n *node) maySendFrom(address netip.Addr) bool {
+	return n.network.maySend == nil || n.network.maySend(n.ip, address)
+}
+
+// Firewall is what a node drops of all that comes through the tunnel.
+type Firewall uint8
+
+// The firewalls.
 const (
-	phaseArrive phase = iota
-	phaseFirst
-	phaseSeek
-	phaseAdopt
-	phaseOffer
-	phaseInsist
+	NoFirewall Firewall = iota
+	// DropsTunnel closes the tunnel's port.
+	DropsTunnel
+	// DropsRelayed is a strict reverse path filter.
+	DropsRelayed
+	// DropsForwarded keeps new connections from the pods.
+	DropsForwarded
 )
 
-// maxHops is what the TTL of a relayed packet allows in one phase.
-const maxHops = 30
-
-// relay walks a packet to the node that keeps it, or to nil if none does. The path has every node that it met.
-// isSYN is true of a TCP connection's first packet.
-func (n *node) relay(p Packet, isSYN bool) (keeper *node, path []netip.Addr) {
-	path = []netip.Addr{n.ip}
-	if t := n.relayTable(); t == nil || t.Exclusives[p.To.IP] == nil {
-		return n, path
-	}
-	current, hops := phaseArrive, 0
-	for {
-		t := n.relayTable()
-		if n.find(p) != nil || !slices.Contains(t.Ingress.Uplinks, p.Interface) {
-			return n, path
-		}
-		step := t.step(p, current, isSYN)
-		switch {
-		case step.keep:
-			return n, path
-		case step.drop:
-			return nil, path
-		case step.phase != current:
-			current, hops = step.phase, 0
-		}
-		if !step.next.IsValid() {
-			continue
-		}
-		hops++
-		n, p.Interface = n.cross(step.next, p.To.IP), datapath.TunnelDevice
-		if n == nil || hops >= maxHops {
-			return nil, path
-		}
-		path = append(path, n.ip)
-	}
+// SetFirewall replaces the node's.
+func (k *Kernel) SetFirewall(firewall Firewall) {
+	defer k.lock()()
+	k.node.firewall = firewall
 }
 
-// step is what a node does with a packet that it does not know: keep it, drop
-// it, or go on in a phase, at the next node or, without one, here.
-type step struct {
-	keep, drop bool
-	phase      phase
-	next       netip.Addr
+func (tunnel) Close() {}
+
+func (t tunnel) Probe(ctx context.Context, probe datapath.Probe) datapath.Depth {
+	depth := t.depth(probe)
+	if depth < probe.Goal() {
+		awaitAllRounds(ctx)
+	}
+	return depth
 }
 
-func (t *loadedTable) step(p Packet, current phase, isSYN bool) step {
-	routes := cmp.Or(t.Exclusives[p.To.IP], &relay.Routes{})
-	client := p.Client
-	if routes.ByClient {
-		client = netip.AddrPortFrom(client.Addr(), 0)
-	}
-	next := func(nodes []netip.Addr) netip.Addr {
-		if len(nodes) == 0 {
-			return netip.Addr{}
-		}
-		return nodes[hash(client, "bucket")%uint64(len(nodes))]
-	}
-	welcome, after := t.frontends[p.To].Welcome, next(routes.After)
+func (t tunnel) depth(probe datapath.Probe) datapath.Depth {
+	defer t.kernel.lock()()
+	other := t.kernel.node.cross(probe.Node, probe.Address)
 	switch {
-	case current == phaseArrive:
-		return step{phase: phaseFirst, next: next(routes.First)}
-	case current == phaseFirst && isSYN:
-		return step{phase: phaseAdopt}
-	case current == phaseFirst:
-		return step{phase: phaseSeek, next: next(routes.Head)}
-
-	case current == phaseSeek && after.IsValid():
-		return step{phase: phaseSeek, next: after}
-	case current == phaseSeek && p.To.Protocol == datapath.TCP:
-		return step{drop: true}
-	case current == phaseSeek:
-		return step{phase: phaseAdopt, next: next(routes.First)}
-
-	case welcome == datapath.Eager, current == phaseInsist && welcome == datapath.Willing:
-		return step{keep: true}
-	case current == phaseAdopt:
-		return step{phase: phaseOffer, next: next(routes.Head)}
-	case after.IsValid():
-		return step{phase: current, next: after}
-	case current == phaseOffer:
-		return step{phase: phaseInsist, next: next(routes.Head)}
+	case other == nil || other.cross(t.ip, probe.Address) == nil:
+		return datapath.Nowhere
+	case other.firewall == DropsRelayed:
+		return datapath.OutOfTunnel
+	case other.firewall == DropsForwarded:
+		return datapath.PastFilters
 	}
-	// The last node keeps what nobody wants, and refuses it.
-	return step{keep: true}
+	return probe.Goal()
 }
 
-// hash stands in for the kernel's hashes and random numbers, so that a run can be repeated.
-func hash(client netip.AddrPort, purpose string) uint64 {
-	return rendezvous.Score(rendezvous.Hash([]byte(purpose)), rendezvous.Hash([]byte(client.String())))
+func (t tunnel) ProbeReply(ctx context.Context, node, address netip.Addr) bool {
+	unlock := t.kernel.lock()
+	other := t.kernel.node.cross(node, address)
+	arrives := other != nil && other.maySendFrom(address)
+	unlock()
+	if !arrives {
+		awaitAllRounds(ctx)
+	}
+	return arrives
+}
+
+func awaitAllRounds(ctx context.Context) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(datapath.ProbeRounds * datapath.ProbeRoundTime):
+	}
 }

@@ -165,9 +165,29 @@ func exclusiveElements(ip netip.Addr, routes *relay.Routes) []element {
 	if routes.ByClient {
 		elements = append(elements, addressElement(setByClient, ip))
 	}
+	if routes.IsLong() {
+		elements = append(elements, addressElement(setLongWalks, ip))
+	}
+	if routes.Announcer.IsValid() {
+		elements = append(elements, nodeElement(setAnnouncer, ip, routes.Announcer))
+	}
+	if routes.TunnelsReplies {
+		elements = append(elements, nodeElement(setReplies, ip, routes.Announcer))
+	}
+	if routes.Resets {
+		for _, ttl := range deniedTTLs(routes) {
+			elements = append(elements, element{family: familyOf(ip), set: setDenied, key: string(append(ip.AsSlice(), ttl, 0, 0, 0))})
+		}
+	}
 	elements = append(elements, hopElements(setFirst, ip, routes.First)...)
 	elements = append(elements, hopElements(setHead, ip, routes.Head)...)
 	return append(elements, hopElements(setAfter, ip, routes.After)...)
+}
+
+func nodeElement(set string, ip, node netip.Addr) element {
+	e := addressElement(set, ip)
+	e.value = string(relay.Hop(node, ip.Is6()).AsSlice())
+	return e
 }
 
 // hopElements send each bucket of an address to its node. The number of buckets

@@ -99,6 +99,8 @@ var (
 	priority        = meta(expr.MetaKeyPRIORITY, 4)
 	mark            = meta(expr.MetaKeyMARK, 4)
 	inputInterface  = meta(expr.MetaKeyIIFNAME, unix.IFNAMSIZ)
+	inputIndex      = meta(expr.MetaKeyIIF, 4)
+	outputInterface = meta(expr.MetaKeyOIFNAME, unix.IFNAMSIZ)
 	sourcePort      = payload(expr.PayloadBaseTransportHeader, 0, 2)
 	destinationPort = payload(expr.PayloadBaseTransportHeader, 2, 2)
 	tcpFlags        = payload(expr.PayloadBaseTransportHeader, 13, 1)
@@ -223,6 +225,13 @@ func goBack() clause { return clause{&expr.Verdict{Kind: expr.VerdictReturn}} }
 func accept() clause { return clause{&expr.Verdict{Kind: expr.VerdictAccept}} }
 
 func drop() clause { return clause{&expr.Verdict{Kind: expr.VerdictDrop}} }
+
+func resetTCP() clause { return clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}} }
+
+// limit matches so many packets a second, which may all come at once.
+func limit(perSecond uint32) clause {
+	return clause{&expr.Limit{Type: expr.LimitTypePkts, Rate: uint64(perSecond), Unit: expr.LimitTimeSecond, Burst: perSecond}}
+}
 
 // masquerade keeps the client's port where it can. Random ports run into the
 // backends' TIME_WAIT sockets, which under load cuts the rate of new

@@ -1,13 +1,10 @@
 package nft
 
 import (
-	"encoding/binary"
 	"slices"
 
 	"github.com/google/nftables"
-	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
-	"golang.org/x/sys/unix"
 
 	"github.com/evenkeel-lb/evenkeel/internal/core/relay"
 	"github.com/evenkeel-lb/evenkeel/internal/datapath"
@@ -17,24 +14,30 @@ import (
 // connection to one of them. A host keeps a packet if it knows the flow, or if
 // the packet opens one and the host welcomes it; otherwise it passes the packet
 // on. So a host that is wrong about the others costs a hop, not a connection.
-//
-// Packets are passed on by copying and dropping them, which leaves no conntrack
-// entry and avoids the FORWARD chain, where kube-proxy drops unknown packets.
 
 const (
-	setUplinks  = "uplinks"   // interface
-	setPeers    = "peers"     // address
-	setRelayed  = "relayed"   // address
-	setByClient = "by-client" // address
-	setFirst    = "first"     // address . level|bucket : next hop
-	setHead     = "head"      // the same
-	setAfter    = "after"     // the same
-	setEager    = "eager"     // address . protocol . port
-	setWilling  = "willing"   // the same
+	setRelayed   = "relayed"    // address
+	setByClient  = "by-client"  // address
+	setLongWalks = "long-walks" // address
+	setFirst     = "first"      // address . level|bucket : next hop
+	setHead      = "head"       // the same
+	setAfter     = "after"      // the same
+	setAnnouncer = "announcer"  // address : hop
+	setDenied    = "denied"     // address . the TTL of a packet that every carrier has seen
+	setEager     = "eager"      // address . protocol . port
+	setWilling   = "willing"    // the same
+
+	chainSorted    = "relay-sorted"
+	chainExhausted = "relay-exhausted"
+	chainSought    = "relay-sought"
+	chainOffered   = "relay-offered"
 )
 
+// In packets a second, for each family. The second also ends a loop between hosts that disagree.
+const resetRate, renewalRate = 1000, 10000
+
 // phase is what a relayed packet is looking for. It travels in the top bits of
-// the TTL. The low bits count down, which ends any loop between hosts that disagree.
+// the TTL. The low bits count down, by one for each host that the packet meets.
 type phase struct {
 	chain string
 	bits  byte
@@ -47,77 +50,41 @@ var (
 	phaseFirst = phase{"relay-first", 2 << 5}
 	// Past every host, for one that knows the flow.
 	phaseSeek = phase{"relay-seek", 3 << 5}
+	// On to an announcer, with the count that the search has left: nobody knows this connection.
+	phaseDenied = phase{"relay-denied", 1 << 5}
 	// Back to the first: nobody knows this datagram, so it opens a flow.
 	phaseAdopt = phase{"relay-adopt", 4 << 5}
 	// Past every host, for an eager one, and then for a willing one.
 	phaseOffer  = phase{"relay-offer", 5 << 5}
 	phaseInsist = phase{"relay-insist", 6 << 5}
+	// probe.go has these.
+	phaseProbe = phase{bits: datapath.ProbeTTL &^ hopMask}
+	phaseEcho  = phase{bits: datapath.EchoTTL &^ hopMask}
 )
 
-func (f family) balancerSets() []*nftables.Set {
+func (f family) relaySets() []*nftables.Set {
 	ip, frontend := f.addressType(), concat(f.addressType(), nftables.TypeInetProto, nftables.TypeInetService)
 	sets := []*nftables.Set{
-		{Name: setUplinks, KeyType: nftables.TypeIFName, KeyByteOrder: binaryutil.NativeEndian},
-		{Name: setPeers, KeyType: ip}, {Name: setRelayed, KeyType: ip}, {Name: setByClient, KeyType: ip},
-		{Name: setEager, KeyType: frontend}, {Name: setWilling, KeyType: frontend}, {Name: setKeeping, KeyType: frontend},
+		{Name: setRelayed, KeyType: ip}, {Name: setByClient, KeyType: ip}, {Name: setLongWalks, KeyType: ip},
+		{Name: setAnnouncer, KeyType: ip, IsMap: true, DataType: ip},
+		// Any type of one byte would do.
+		{Name: setDenied, KeyType: concat(ip, nftables.TypeInetProto)},
+		{Name: setEager, KeyType: frontend}, {Name: setWilling, KeyType: frontend},
 	}
 	for _, name := range []string{setFirst, setHead, setAfter} {
 		sets = append(sets, &nftables.Set{Name: name, KeyType: concat(ip, nftables.TypeClassID), IsMap: true, DataType: ip})
 	}
-	return append(append(sets, f.deadFlowSet()), f.retrySets()...)
+	return sets
 }
-
-func (f family) icmp() datapath.Protocol {
-	return choose[datapath.Protocol](f, unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6)
-}
-
-func (f family) balancerChains(b datapath.Balancer) []chain {
-	const afterConntrack, beforeFirewalls, afterTranslation = -150, -10, 200
-	// A packet socket has answered neighbour solicitations. The kernel would forward them.
-	arriving := []clause{rule(
-		hasBits(flowState, expr.CtStateBitUNTRACKED), isProtocol(f.icmp()),
-		load(f.destination()).in(setExclusive), drop(),
-	)}
-	arriving = append(arriving, f.labelRule())
-	forwarded := []clause{f.retryRule()}
-	chains := []chain{f.retryChain()}
-	if b.TunnelIndex != 0 {
-		toTunnel := rule(isProtocol(datapath.UDP), load(destinationPort).is(binary.BigEndian.AppendUint16(nil, b.TunnelPort)))
-		// A masqueraded pod must not pass for its node.
-		forwarded = append(forwarded, rule(toTunnel, load(f.destination()).in(setPeers), drop()))
-		arriving = append(arriving, f.sortingRules(b)...)
-		chains = append(chains, f.phaseChains(b)...)
-		chains = append(chains,
-			chain{"tunnel", nftables.ChainTypeFilter, nftables.ChainHookInput, beforeFirewalls,
-				[]clause{rule(toTunnel, load(f.source()).notIn(setPeers), drop())}},
-			chain{"segment-size", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, afterTranslation, []clause{f.clampRule(b)}},
-		)
-	}
-	return append(chains,
-		chain{"relay", nftables.ChainTypeFilter, nftables.ChainHookPrerouting, afterConntrack, arriving},
-		chain{"forward", nftables.ChainTypeFilter, nftables.ChainHookForward, beforeFirewalls, forwarded},
-	)
-}
-
-// clampRule has clients send segments that fit the tunnel, in case they ever cross it.
-func (f family) clampRule(b datapath.Balancer) clause {
-	const optionMSS = 2
-	size := uint16(b.TunnelMTU - choose(f, 20, 40) - 20)
-	return rule(hasFlags(tcpSYN, tcpSYN), load(f.source()).in(setExclusive),
-		constant(firstRegister, binary.BigEndian.AppendUint16(nil, size)),
-		clause{&expr.Exthdr{Op: expr.ExthdrOpTcpopt, Type: optionMSS, Offset: 2, Len: 2, SourceRegister: firstRegister}})
-}
-
-const chainSorted = "relay-sorted"
 
 // sortingRules keep what is not for the relay, and put the rest in its bucket.
 func (f family) sortingRules(b datapath.Balancer) []clause {
-	tunnel := interfaceName(b.Tunnel)
 	rules := []clause{
-		rule(load(inputInterface).is(tunnel), load(f.destination()).notIn(setExclusive), drop()),
-		rule(load(inputInterface).compare(expr.CmpOpNeq, tunnel), load(f.destination()).notIn(setRelayed), accept()),
+		rule(fromTunnel(b), load(f.destination()).notIn(setExclusive), drop()),
 		rule(hasBits(flowStatus, statusConfirmed), accept()),
+		rule(load(inputIndex).compare(expr.CmpOpNeq, native32(uint32(b.TunnelIndex))), load(f.destination()).notIn(setRelayed), accept()),
 		rule(load(inputInterface).notIn(setUplinks), accept()),
+		rule(hasFlags(tcpSYN, tcpSYN), f.clamp(b)),
 	}
 	sort := func(match clause, client, port field) {
 		rules = append(rules,
@@ -156,8 +123,16 @@ func (f family) ttl() field {
 	return payload(expr.PayloadBaseNetworkHeader, choose[uint32](f, 8, 7), 1)
 }
 
-// begin writes a phase, and a full count of hops, into the TTL.
-func (f family) begin(p phase) clause {
+func (f family) inPhase(p phase) clause {
+	return masked(f.ttl(), []byte{^byte(hopMask)}, []byte{0}).is([]byte{p.bits})
+}
+
+func (f family) hopsLeftBelow(count byte) clause {
+	return masked(f.ttl(), []byte{hopMask}, []byte{0}).compare(expr.CmpOpLt, []byte{count})
+}
+
+// setTTL writes the value that a clause loads.
+func (f family) setTTL(value clause) clause {
 	const hopLimitAt, ttlAt, checksumAt = 7, 8, 10
 	write := &expr.Payload{
 		OperationType: expr.PayloadWrite, SourceRegister: firstRegister,
@@ -166,7 +141,12 @@ func (f family) begin(p phase) clause {
 	if f == ipv4 {
 		write.Offset, write.CsumType, write.CsumOffset = ttlAt, expr.CsumTypeInet, checksumAt
 	}
-	return append(constant(firstRegister, []byte{p.bits | hopMask}), write)
+	return append(value, write)
+}
+
+// begin writes a phase, and a count of hops, into the TTL.
+func (f family) begin(p phase, hops byte) clause {
+	return f.setTTL(constant(firstRegister, []byte{p.bits | hops}))
 }
 
 // pass sends the packet to the hop that a map has for its bucket, if it has one.
@@ -181,41 +161,86 @@ func (f family) pass(b datapath.Balancer, set string) []clause {
 		key := append(load(f.destination(), priority), &expr.Bitwise{
 			SourceRegister: slot, DestRegister: slot, Len: 4, Mask: native32(uint32(level - 1)), Xor: native32(uint32(level)),
 		})
-		rules = append(rules, rule(key.through(set),
-			// The copy would take its bucket for a traffic class.
-			constant(spareRegister, native32(0)),
-			clause{&expr.Meta{Key: expr.MetaKeyPRIORITY, SourceRegister: true, Register: spareRegister}},
-			constant(spareRegister, native32(uint32(b.TunnelIndex))),
-			clause{&expr.Dup{RegAddr: firstRegister, RegDev: spareRegister, IsRegDevSet: true}},
-			drop()))
+		rules = append(rules, rule(key.through(set), intoTunnel(b)))
 	}
 	// A miss means this host, so it must not come from a change between two lookups.
 	return append(rules, rules...)
 }
 
+// enter starts a phase, at the hop in the map or else here. The first host counts as met either way.
+func (f family) enter(b datapath.Balancer, p phase, set string) []clause {
+	return slices.Concat([]clause{f.begin(p, hopMask)}, f.pass(b, set), []clause{rule(f.begin(p, hopMask-1), goTo(p.chain))})
+}
+
 func (f family) phaseChains(b datapath.Balancer) []chain {
-	// enter starts a phase, at the hop in the map or else here.
-	enter := func(p phase, set string) []clause {
-		return slices.Concat([]clause{f.begin(p)}, f.pass(b, set), []clause{goTo(p.chain)})
-	}
 	keepIf := func(set string) []clause { return []clause{rule(load(f.frontend()...).in(set), accept())} }
 	onward := f.pass(b, setAfter)
 	adoptSYN := []clause{rule(hasFlags(tcpSYN|tcpACK, tcpSYN), goTo(phaseAdopt.chain))}
-	// A reset in place of the drop could end a connection that a stale view has only missed.
-	dropUnknown := []clause{rule(isProtocol(datapath.TCP), drop()), rule(isProtocol(f.icmp()), drop())}
 
-	fromTunnel := load(inputInterface).is(interfaceName(b.Tunnel))
-	sorted := []clause{rule(fromTunnel, masked(f.ttl(), []byte{hopMask}, []byte{0}).compare(expr.CmpOpLt, []byte{2}), drop())}
+	sorted := []clause{
+		rule(f.isProbe(b), accept()),
+		rule(fromTunnel(b), f.inPhase(phaseDenied), goTo(phaseDenied.chain)),
+		rule(fromTunnel(b), f.hopsLeftBelow(2), goTo(chainExhausted)),
+	}
 	for _, p := range []phase{phaseFirst, phaseSeek, phaseAdopt, phaseOffer, phaseInsist} {
-		sorted = append(sorted, rule(fromTunnel, masked(f.ttl(), []byte{^byte(hopMask)}, []byte{0}).is([]byte{p.bits}), goTo(p.chain)))
+		sorted = append(sorted, rule(fromTunnel(b), f.inPhase(p), goTo(p.chain)))
+	}
+	sorted = append(sorted, rule(fromTunnel(b), drop()))
+
+	// Each new flow of datagrams is sought in vain, so that search is cut short.
+	var enoughDatagramHops []clause
+	for _, p := range []datapath.Protocol{datapath.UDP, datapath.SCTP} {
+		enoughDatagramHops = append(enoughDatagramHops, rule(isProtocol(p), f.hopsLeftBelow(hopMask-relay.DatagramWalk+1), goTo(chainSought)))
 	}
 	return []chain{
-		{name: chainSorted, rules: slices.Concat(sorted, []clause{rule(fromTunnel, drop())}, enter(phaseFirst, setFirst))},
-		{name: phaseFirst.chain, rules: slices.Concat(adoptSYN, enter(phaseSeek, setHead))},
-		{name: phaseSeek.chain, rules: slices.Concat(onward, dropUnknown, enter(phaseAdopt, setFirst))},
-		{name: phaseAdopt.chain, rules: slices.Concat(keepIf(setEager), enter(phaseOffer, setHead))},
-		{name: phaseOffer.chain, rules: slices.Concat(keepIf(setEager), onward, enter(phaseInsist, setHead))},
+		{name: chainSorted, rules: slices.Concat(sorted, f.enter(b, phaseFirst, setFirst))},
+		{name: phaseFirst.chain, rules: slices.Concat(adoptSYN, f.enter(b, phaseSeek, setHead))},
+		{name: phaseSeek.chain, rules: slices.Concat(enoughDatagramHops, onward, []clause{goTo(chainSought)})},
+		{name: chainSought, rules: slices.Concat(f.denyRules(b), f.enter(b, phaseAdopt, setFirst))},
+		{name: phaseDenied.chain, rules: []clause{
+			rule(load(f.destination(), f.ttl()).in(setDenied), limit(resetRate), resetTCP()),
+			drop(),
+		}},
+		{name: phaseAdopt.chain, rules: slices.Concat(keepIf(setEager), f.enter(b, phaseOffer, setHead))},
+		{name: phaseOffer.chain, rules: slices.Concat(keepIf(setEager), onward, []clause{goTo(chainOffered)})},
+		{name: chainOffered, rules: f.enter(b, phaseInsist, setHead)},
 		// The last host keeps what nobody wants, and refuses it.
 		{name: phaseInsist.chain, rules: slices.Concat(keepIf(setWilling), onward)},
+		{name: chainExhausted, rules: slices.Concat(
+			[]clause{
+				rule(f.inPhase(phaseSeek), load(f.destination()).in(setLongWalks), limit(renewalRate),
+					f.begin(phaseSeek, hopMask), goTo(phaseSeek.chain)),
+				rule(f.inPhase(phaseInsist), accept()),
+				rule(masked(f.ttl(), []byte{^byte(hopMask)}, []byte{0}).compare(expr.CmpOpNeq, []byte{phaseOffer.bits}), drop()),
+			},
+			keepIf(setEager), []clause{goTo(chainOffered)},
+		)},
 	}
+}
+
+// denyRules end a search that has found nothing, unless it was for a flow of datagrams.
+// An announcer decides whether to reset: the hop count tells it if a stale view has left a host out.
+func (f family) denyRules(b datapath.Balancer) []clause {
+	isTCP := isProtocol(datapath.TCP)
+	keepCount := f.setTTL(masked(f.ttl(), []byte{hopMask}, []byte{phaseDenied.bits}))
+	return []clause{
+		rule(isTCP, load(f.destination()).in(setAnnouncer), keepCount, load(f.destination()).through(setAnnouncer), intoTunnel(b)),
+		rule(isTCP, goTo(phaseDenied.chain)),
+		rule(isProtocol(f.icmp()), drop()),
+	}
+}
+
+// deniedTTLs lists those that a packet may have once so many carriers have seen it. It may have met
+// more, such as one that is just leaving. The count of a long walk has started again, and says nothing.
+func deniedTTLs(routes *relay.Routes) []byte {
+	most := hopMask - routes.Carriers
+	if routes.IsLong() {
+		most = hopMask
+	}
+	var ttls []byte
+	for left := 1; left <= most; left++ {
+		// The search has ended either here, or one hop ago.
+		ttls = append(ttls, phaseSeek.bits|byte(left), phaseDenied.bits|byte(left-1))
+	}
+	return ttls
 }

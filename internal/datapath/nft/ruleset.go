@@ -105,6 +105,9 @@ func (f family) chains(c datapath.Config) []chain {
 	if c.Balancer != nil {
 		translated = append(translated, f.deadFlowRule())
 		arriving, leaving = []clause{rule(load(inputInterface).in(setUplinks), goTo(originChainName(datapath.FromOutside)))}, nil
+		if c.Balancer.TunnelIndex != 0 {
+			arriving = slices.Insert(arriving, 0, rule(f.isProbe(*c.Balancer), goTo(chainTranslateProbe)))
+		}
 	}
 	chains := []chain{
 		{"prerouting", nftables.ChainTypeNAT, nftables.ChainHookPrerouting, c.Priority, arriving},
@@ -116,7 +119,7 @@ func (f family) chains(c datapath.Config) []chain {
 		{name: chainChoose, rules: twice(masked(priority, native32(actionMask), native32(0)).verdictIn(setActions))},
 		f.admitChain(),
 		{name: chainRefuse, rules: []clause{
-			rule(isProtocol(datapath.TCP), clause{&expr.Reject{Type: unix.NFT_REJECT_TCP_RST}}),
+			rule(isProtocol(datapath.TCP), resetTCP()),
 			{&expr.Reject{Type: unix.NFT_REJECT_ICMP_UNREACH, Code: choose[uint8](f, 3, 4)}}, // port unreachable
 		}},
 	}
@@ -127,7 +130,7 @@ func (f family) chains(c datapath.Config) []chain {
 		chains = append(chains, f.drawChain(class))
 	}
 	if c.Balancer != nil {
-		chains = append(chains, f.balancerChains(*c.Balancer)...)
+		chains = append(chains, f.balancerChains(c)...)
 	}
 	return chains
 }
@@ -195,13 +198,11 @@ func (f family) originChains(c datapath.Config, origin datapath.Origins) []chain
 		rules = append(rules, rule(within(f.destination(), prefix), toHost))
 	}
 
-	bits := c.MasqueradeMark
 	return []chain{
 		{name: name, rules: rules},
 		{name: nodePorts, rules: find([]field{protocol, destinationPort}, setNodePortsInside, setNodePorts)},
 		{name: found, rules: []clause{
-			rule(hasBits(priority, uint32(origin)<<masqueradeShift),
-				masked(mark, native32(^bits), native32(bits)).store(expr.MetaKeyMARK)),
+			rule(hasBits(priority, uint32(origin)<<masqueradeShift), askToMasquerade(c)),
 			// Asked before the token, a frontend that is just being added could pass for an open one.
 			rule(load(f.frontend()...).in(setRestricted), goTo(restricted)),
 			goTo(chainChoose),
@@ -254,6 +255,10 @@ func (f family) pinChain(timeout time.Duration) chain {
 	return chain{name: pinChainName(timeout), rules: []clause{
 		load(f.source(), priority).remember(setPins, timeout, f.destination(), destinationPort),
 	}}
+}
+
+func askToMasquerade(c datapath.Config) clause {
+	return masked(mark, native32(^c.MasqueradeMark), native32(c.MasqueradeMark)).store(expr.MetaKeyMARK)
 }
 
 func (f family) masqueradeRules(c datapath.Config) []clause {

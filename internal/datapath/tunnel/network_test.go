@@ -24,7 +24,7 @@ import (
 // pod of their own. Nodes filter reverse paths strictly, and drop invalid
 // packets as kube-proxy does.
 type network struct {
-	t              *testing.T
+	t              testing.TB
 	ipv6           bool
 	client, router *netns.Namespace
 	nodes          []*node
@@ -39,6 +39,8 @@ type node struct {
 	welcome   datapath.Welcome
 	// moving has its UDP flows leave. Only a table that runs acts on it.
 	moving bool
+	// exit is added to its layouts.
+	exit relay.Exit
 }
 
 const nodeCount = 4
@@ -60,7 +62,7 @@ func ip(ipv6 bool, subnet, host int) netip.Addr {
 }
 
 // attach makes host 2 of a subnet, whose router is host 1.
-func attach(t *testing.T, router *netns.Namespace, subnet int) *netns.Namespace {
+func attach(t testing.TB, router *netns.Namespace, subnet int) *netns.Namespace {
 	end := func(in *netns.Namespace, name string, host int) netns.End {
 		return netns.End{In: in, Name: name, Addresses: []string{ip(false, subnet, host).String() + "/24", ip(true, subnet, host).String() + "/64"}}
 	}
@@ -72,19 +74,24 @@ func attach(t *testing.T, router *netns.Namespace, subnet int) *netns.Namespace 
 }
 
 func newNetwork(t *testing.T, ipv6, underlayIPv6 bool) *network {
+	return newNetworkOf(t, nodeCount, ipv6, underlayIPv6)
+}
+
+func newNetworkOf(t testing.TB, nodes int, ipv6, underlayIPv6 bool) *network {
 	n := &network{t: t, ipv6: ipv6, router: netns.New(t)}
 	must(t, n.router.EnableForwarding())
 	n.client = attach(t, n.router, 1)
-	for i := range nodeCount {
+	for i := range nodes {
 		this := &node{host: attach(t, n.router, 10+i), tunnel: &Tunnel{Node: ip(underlayIPv6, 10+i, 2), Port: 19733}}
 		must(t, errors.Join(this.host.EnableForwarding(), this.host.Sysctl("net/ipv4/conf/all/rp_filter", "1")))
 		run(t, this.host, "nft", "add table inet other; add chain inet other forward { type filter hook forward priority 0; }; add rule inet other forward ct state invalid drop")
-		this.pod, this.backend = attach(t, this.host, 20+i), netip.AddrPortFrom(ip(ipv6, 20+i, 2), 8080)
+		this.pod, this.backend = attach(t, this.host, 120+i), netip.AddrPortFrom(ip(ipv6, 120+i, 2), 8080)
 		this.serve(t, byte(i))
 		var balancer datapath.Balancer
 		must(t, this.host.Do(func() (err error) { balancer, err = this.tunnel.Ensure(); return err }))
 		this.table = nft.NewTable(datapath.Config{Table: "test", Priority: -110, MasqueradeMark: 1, Balancer: &balancer, UDPIdle: 5 * time.Second}, this.host.Fd(), slog.New(slog.DiscardHandler))
 		t.Cleanup(this.table.Close)
+		t.Cleanup(this.tunnel.Close)
 		n.nodes = append(n.nodes, this)
 	}
 	n.route(0)
@@ -92,7 +99,7 @@ func newNetwork(t *testing.T, ipv6, underlayIPv6 bool) *network {
 }
 
 // serve echoes, with the first byte of each answer replaced by the node's number.
-func (n *node) serve(t *testing.T, number byte) {
+func (n *node) serve(t testing.TB, number byte) {
 	listener, err := n.pod.Listen("tcp", n.backend.String())
 	must(t, err)
 	socket, err := n.pod.ListenPacket("udp", n.backend.String())
@@ -155,6 +162,7 @@ func (n *network) apply(weights ...int) {
 func (n *network) tell(i int, l relay.Layout) {
 	this := n.nodes[i]
 	var s datapath.Service
+	l.Exit = this.exit
 	this.table.SetExclusive(l.Address, l.For(this.tunnel.Node))
 	this.table.SetIngress(datapath.Ingress{Uplinks: []string{"eth0", datapath.TunnelDevice}})
 	for _, other := range n.nodes {
@@ -240,7 +248,7 @@ func (f flows) check(size int, limit time.Duration) error {
 	return nil
 }
 
-func run(t *testing.T, in *netns.Namespace, program string, args ...string) string {
+func run(t testing.TB, in *netns.Namespace, program string, args ...string) string {
 	t.Helper()
 	out, err := in.Command(t.Context(), program, args...).CombinedOutput()
 	if err != nil {
@@ -249,7 +257,7 @@ func run(t *testing.T, in *netns.Namespace, program string, args ...string) stri
 	return string(out)
 }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)

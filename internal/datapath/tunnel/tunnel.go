@@ -45,7 +45,8 @@ type Tunnel struct {
 
 	link netlink.Link
 	// known has the neighbours that are in the kernel.
-	known map[netip.Addr]bool
+	known  map[netip.Addr]bool
+	prober prober
 }
 
 // Ensure makes or mends the device. One that is right is left alone, so that a
@@ -121,6 +122,7 @@ func (t *Tunnel) ensureLink(mtu int) error {
 		netlink.AddrReplace(link, address),
 		netlink.LinkSetUp(link),
 		netlink.RouteReplace(route),
+		t.prober.attach(link.Attrs().Index),
 	)
 }
 

@@ -43,8 +43,8 @@ func AnnouncerRegistrations() labels.Selector {
 // RegistrationName names a node's registration.
 func RegistrationName(node string) string { return "evenkeel-presence-" + node }
 
-// Registration is a Lease that says where an agent is. It is never renewed, so
-// that those who watch it are spared the renewals. It goes when the liveness Lease does.
+// Registration is a Lease that says where an agent is. It is renewed only while
+// heartbeats are blocked, so that those who watch it are spared the renewals. It goes when the liveness Lease does.
 func Registration(liveness *coordinationv1.Lease, address netip.Addr, reach election.Reach) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
@@ -78,6 +78,11 @@ func SameAgent(a, b *coordinationv1.Lease) bool {
 	return a != nil && b != nil && InReserve(a) == InReserve(b) &&
 		a.Annotations[annotationAddress] == b.Annotations[annotationAddress] &&
 		a.Annotations[annotationReach] == b.Annotations[annotationReach]
+}
+
+// IsRenewed reports whether an agent has given a sign of life between two versions of its registration, or nil.
+func IsRenewed(old, current *coordinationv1.Lease) bool {
+	return old != nil && current != nil && !old.Spec.RenewTime.Equal(current.Spec.RenewTime)
 }
 
 // InReserve reads what SetReserve writes.

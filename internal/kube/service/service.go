@@ -43,6 +43,11 @@ func Parse(svc *corev1.Service) *model.Service {
 	for _, family := range svc.Spec.IPFamilies {
 		parsed.Families = append(parsed.Families, model.Family(family))
 	}
+	if c := meta.FindStatusCondition(svc.Status.Conditions, v1alpha1.ConditionStateless); c != nil && c.Status == metav1.ConditionTrue {
+		parsed.Unpoliced = c.Reason == v1alpha1.ReasonStateless
+		// The condition may be from before a change to the spec.
+		parsed.Stateless = parsed.ExternalLocal || parsed.Unpoliced && parsed.Affinity == 0
+	}
 	_, hasTCPPort := parsed.FirstTCPPort()
 	parsed.Settings = parseSettings(svc.Annotations, hasTCPPort)
 	return parsed

@@ -53,6 +53,9 @@ func parseForwarding(annotations map[string]string) (model.Forwarding, error) {
 		MoveUDP:       r.Choice(v1alpha1.AnnotationMoveUDP).Or(true),
 		DelayUDP:      r.Choice(v1alpha1.AnnotationDelayUDP).Or(true),
 		DrainWithNode: r.Choice(v1alpha1.AnnotationDrainWithNode).Or(true),
+		Stateless:     r.Choice(v1alpha1.AnnotationStateless).Or(true),
+		VerifyPaths:   r.Choice(v1alpha1.AnnotationVerifyPaths).Or(true),
+		ResetUnknown:  r.Choice(v1alpha1.AnnotationResetUnknown).Or(true),
 	}
 	return forwarding, r.Err()
 }
@@ -65,6 +68,7 @@ var userAnnotations = []string{
 	v1alpha1.AnnotationHealthCheckInterval, v1alpha1.AnnotationHealthCheckTimeout,
 	v1alpha1.AnnotationRelay, v1alpha1.AnnotationRetryRefused, v1alpha1.AnnotationExpireIdleUDP,
 	v1alpha1.AnnotationDelayUDP, v1alpha1.AnnotationDrainWithNode,
+	v1alpha1.AnnotationStateless, v1alpha1.AnnotationVerifyPaths, v1alpha1.AnnotationResetUnknown,
 	v1alpha1.AnnotationAddresses, v1alpha1.AnnotationPool, v1alpha1.AnnotationSharingKey, v1alpha1.AnnotationMembers,
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,6 +41,9 @@ type Provider struct {
 	occupants    *occupants
 	// probes is nil if they are off.
 	probes *probes
+	// stateless is Options.Stateless.
+	stateless      bool
+	vendorPolicies *vendorPolicies
 
 	// restoring guards restored. It is held over a call to the API, so waiting for it can be cancelled.
 	restoring *semaphore.Weighted
@@ -61,6 +65,8 @@ type Options struct {
 	Announcers int
 	// Probe has agents ask the link about an address before it is assigned.
 	Probe bool
+	// Stateless lets Services with the policy Cluster be kept on their pods' nodes.
+	Stateless bool
 	// Resolver looks up the names in the API server's certificate. Nil is the system's.
 	Resolver Resolver
 }
@@ -82,10 +88,15 @@ func New(ctx context.Context, mgr manager.Manager, metrics prometheus.Registerer
 	p := newProvider(mgr.GetClient(), mgr.GetAPIReader(), options)
 	p.informers = mgr.GetCache()
 	api := &apiServers{live: p.live, http: mgr.GetHTTPClient(), url: server, resolver: options.Resolver}
+	p.vendorPolicies, err = newVendorPolicies(mgr.GetConfig(), mgr.GetHTTPClient(), func() { p.revisit(p.known()) })
+	if err != nil {
+		return nil, err
+	}
 	if p.probes != nil {
 		err = mgr.Add(p.probes)
 	}
 	return p, errors.Join(err,
+		kube.Index(ctx, mgr.GetFieldIndexer(), &coordinationv1.Lease{}, indexLimitation, limitations),
 		indexAddresses(ctx, mgr.GetFieldIndexer()),
 		addPoolController(mgr, metrics, p),
 		mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return p.occupants.follow(ctx, p.informers, api) })),
@@ -96,7 +107,7 @@ func New(ctx context.Context, mgr manager.Manager, metrics prometheus.Registerer
 
 func newProvider(cached client.Client, live client.Reader, options Options) *Provider {
 	p := &Provider{
-		cached: cached, live: live, sharing: options.Sharing,
+		cached: cached, live: live, sharing: options.Sharing, stateless: options.Stateless,
 		restoring: semaphore.NewWeighted(1), allocator: ipam.NewAllocator(options.Sharing),
 	}
 	p.occupants = newOccupants(p.occupantsChanged)

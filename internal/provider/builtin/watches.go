@@ -1,6 +1,7 @@
 package builtin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -9,6 +10,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -25,11 +27,14 @@ func (p *Provider) Notify(ctx context.Context, changed func(types.NamespacedName
 	_, serviceErr := kube.Watch(ctx, p.informers, &corev1.Service{}, p.serviceChanged)
 	_, namespaceErr := kube.Watch(ctx, p.informers, &corev1.Namespace{}, p.namespaceChanged)
 	_, nodeErr := kube.Watch(ctx, p.informers, &corev1.Node{}, p.nodeChanged)
+	_, policyErr := kube.Watch(ctx, p.informers, &networkingv1.NetworkPolicy{}, p.policyChanged)
+	_, agentErr := kube.Watch(ctx, p.informers, &coordinationv1.Lease{}, p.agentChanged)
+	go p.vendorPolicies.follow(ctx)
 	var registrationErr error
 	if p.probes != nil {
 		_, registrationErr = kube.Watch(ctx, p.informers, &coordinationv1.Lease{}, p.probes.onRegistration)
 	}
-	return errors.Join(poolErr, serviceErr, namespaceErr, nodeErr, registrationErr)
+	return errors.Join(poolErr, serviceErr, namespaceErr, nodeErr, policyErr, agentErr, registrationErr)
 }
 
 // occupantsChanged passes over addresses outside the pools, as those of pods come and go all the time.
@@ -63,7 +68,31 @@ func interfacesReason(pool *v1alpha1.AddressPool) string {
 	return ""
 }
 
+func (p *Provider) policyChanged(old, current *networkingv1.NetworkPolicy) {
+	if old == nil || current == nil || old.Generation != current.Generation || old.UID != current.UID {
+		p.revisitNamespace(cmp.Or(current, old).Namespace)
+	}
+}
+
+func (p *Provider) agentChanged(old, current *coordinationv1.Lease) {
+	if !slices.Equal(limitations(old), limitations(current)) {
+		p.revisit(p.known())
+	}
+}
+
+// revisitSharers is for their condition Stateless, which depends on all the Services on an address.
+func (p *Provider) revisitSharers(svc *corev1.Service) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, ip := range publishedAddresses(svc) {
+		if holders := p.allocator.Holders(ip); len(holders) > 1 {
+			p.revisit(holders)
+		}
+	}
+}
+
 func (p *Provider) serviceChanged(old, current *corev1.Service) {
+	p.revisitSharers(cmp.Or(current, old))
 	if old == nil {
 		return
 	}
@@ -83,8 +112,12 @@ func (p *Provider) serviceChanged(old, current *corev1.Service) {
 
 func (p *Provider) namespaceChanged(old, current *corev1.Namespace) {
 	if old != nil && current != nil && !maps.Equal(old.Labels, current.Labels) {
-		p.revisit(slices.DeleteFunc(p.known(), func(h ipam.Holder) bool { return h.Name.Namespace != current.Name }))
+		p.revisitNamespace(current.Name)
 	}
+}
+
+func (p *Provider) revisitNamespace(name string) {
+	p.revisit(slices.DeleteFunc(p.known(), func(h ipam.Holder) bool { return h.Name.Namespace != name }))
 }
 
 func (p *Provider) nodeChanged(old, current *corev1.Node) {

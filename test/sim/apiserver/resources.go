@@ -54,6 +54,7 @@ var (
 		newResource("deployments", &appsv1.Deployment{}, namespaced, "Spec"),
 		newResource("daemonsets", &appsv1.DaemonSet{}, namespaced, "Spec"),
 		newResource("ingresses", &networkingv1.Ingress{}, namespaced, "Spec"),
+		newResource("networkpolicies", &networkingv1.NetworkPolicy{}, namespaced, "Spec"),
 		newResource("poddisruptionbudgets", &policyv1.PodDisruptionBudget{}, namespaced, "Spec"),
 		newResource("mutatingwebhookconfigurations",
 			&admissionregistrationv1.MutatingWebhookConfiguration{}, clusterWide, "Webhooks"),

@@ -15,7 +15,7 @@ func (n *Node) newAgentPod(context.Context) *daemonPod {
 	options := agent.Options{
 		Node: n.Name, Namespace: Namespace, NodeIP: n.IP, StatusAddress: status.String(),
 		MasqueradeMark: chart.MasqueradeMark, HeartbeatPort: chart.HeartbeatPort, RelayPort: chart.RelayPort,
-		Relay: chart.Relay, Announcers: chart.Announcers, Policy: c.values.policy(),
+		KubeletPort: chart.KubeletPort, Relay: chart.Relay, Announcers: chart.Announcers, Policy: c.values.policy(),
 	}
 	run := func(p *process) error {
 		c.running.Go(func() { c.probeUntilReady(p, n.Host, status) })

@@ -35,10 +35,10 @@ type values struct {
 	}
 	Controller struct{ Replicas int }
 	Agent      struct {
-		Relay                    bool
-		Announcers               int
-		RelayPort, HeartbeatPort uint16
-		MasqueradeMark           uint32
+		Relay, Stateless                      bool
+		Announcers                            int
+		RelayPort, HeartbeatPort, KubeletPort uint16
+		MasqueradeMark                        uint32
 	}
 	Hold struct{ Inspect, Standby, Withdraw, Blind bool }
 }

@@ -26,7 +26,12 @@ const (
 	Pooled
 	// UDP sends one datagram after another, from one port, to the Service's first UDP port.
 	UDP
+	// Patient is a Stream that retransmits, as TCP does. It is lost only by a reset, or after hangLimit.
+	Patient
 )
+
+// hangLimit is the longest that a connection may get neither an answer nor a reset.
+const hangLimit = 10 * time.Second
 
 // Connection is one from a client outside the cluster to a Service's address.
 type Connection struct {
@@ -45,6 +50,8 @@ type Connection struct {
 	// closesAt is zero for one that stays until Close.
 	openedAt, closesAt, endedAt time.Time
 	end                         datapath.End
+	// stalledAt is zero unless a Patient one's last packet went unanswered.
+	stalledAt time.Time
 }
 
 // Load is a series of connections to one Service.
@@ -219,11 +226,30 @@ func (conn *Connection) stepLocked() {
 	case isDue, conn.Kind == KeepAlive && time.Now().Before(conn.sandbox.goodbyeUntil):
 		conn.endLocked(datapath.ClosedByClient)
 	case conn.Kind == Pooled:
+	case conn.Kind == Patient:
+		conn.retransmitLocked()
 	case !conn.sendLocked():
 		conn.loseLocked(fmt.Sprintf("its packets no longer reach %s by way of %s; they enter at %q",
 			conn.Pod, conn.Via, c.Network.LastAnnouncer(conn.packet.To.IP)))
 	case conn.flow.Backend() != conn.server:
 		conn.moveLocked()
+	}
+}
+
+func (conn *Connection) retransmitLocked() {
+	if conn.sendLocked() {
+		conn.stalledAt = time.Time{}
+		return
+	}
+	if conn.stalledAt.IsZero() {
+		conn.stalledAt = time.Now()
+	}
+	switch stalled := time.Since(conn.stalledAt); {
+	case conn.flow.IsReset():
+		conn.cluster.checkResetLocked(conn, stalled)
+		conn.loseLocked(fmt.Sprintf("it was reset after %v, on its way to %s by way of %s", stalled, conn.Pod, conn.Via))
+	case stalled > hangLimit:
+		conn.loseLocked(fmt.Sprintf("it hung, on its way to %s by way of %s", conn.Pod, conn.Via))
 	}
 }
 
@@ -264,9 +290,12 @@ func (conn *Connection) loseLocked(why string) {
 
 func (s *sandbox) cutConnectionsLocked(why string) {
 	for _, conn := range s.history.connections {
-		if conn.Kind == Pooled {
+		switch {
+		case conn.Kind == Pooled:
 			conn.endLocked(datapath.ClosedByServer)
-		} else if conn.isOpen() {
+		case conn.Kind == Patient && !s.node.isOn():
+			// Nobody tells its client.
+		case conn.isOpen():
 			conn.loseLocked(fmt.Sprintf("%s, %s", why, s.pod.Name))
 		}
 	}

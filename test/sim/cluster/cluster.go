@@ -79,9 +79,11 @@ type Cluster struct {
 	busyDeployments map[types.UID]bool
 	// partitioned is true from a partition until it heals.
 	partitioned bool
-	healedAt    time.Time
-	clients     clients
-	promises    promises
+	// hasHadFirewall spares large clusters the search for one.
+	hasHadFirewall bool
+	healedAt       time.Time
+	clients        clients
+	promises       promises
 }
 
 // prepareProcess silences the libraries' own logs. It also removes their pause after an error,

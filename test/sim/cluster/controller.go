@@ -79,7 +79,7 @@ func (v values) controllerOptions(pod string) controller.Options {
 		DefaultClass:  controller.DefaultClass(fmt.Sprint(v.DefaultClass)),
 		ExtraClasses:  v.ExtraClasses,
 		Providers: []provider.Kind{builtin.Kind(builtin.Options{
-			Announcers: v.Agent.Announcers, Probe: protection.ProbeAddresses, Sharing: v.SharingNamespaces,
+			Announcers: v.Agent.Announcers, Stateless: v.Agent.Stateless, Probe: protection.ProbeAddresses, Sharing: v.SharingNamespaces,
 		})},
 		Image:           "localhost/evenkeel:sim",
 		IngressBackends: protection.IngressBackends,

@@ -42,6 +42,7 @@ type Node struct {
 	// partitioned and cutOffFromAPI are two reasons not to reach the API server.
 	partitioned, cutOffFromAPI bool
 	kernelFails                bool
+	firewall                   Firewall
 	// silentSince is zero while kubelet reaches the API server, and deletedAt while the Node exists.
 	silentSince, deletedAt time.Time
 	// unsettled is true while the Node's condition may have to change.
@@ -122,6 +123,7 @@ func (n *Node) PowerOn() {
 func (n *Node) bootLocked() {
 	n.powered, n.powerOff = context.WithCancel(n.cluster.ctx)
 	n.Kernel, n.hookPort = n.cluster.kernels.AddNode(n.IP), &hookPort{}
+	n.Kernel.SetFirewall(n.firewall.Tunnel)
 	n.Host.SetReachable(true)
 	n.Agent.startLocked()
 	n.Hold.startLocked()

@@ -20,7 +20,7 @@ import (
 //
 // A pod is in service if it has been fit for checkTime, as of the last moment at which the agents
 // concerned were sound: one that is down or behind cannot know better. Nothing is in service during
-// a partition. Services whose check is none, or that have no TCP port, are left out.
+// a partition, or while a firewall breaks the tunnel. Services whose check is none, or that have no TCP port, are left out.
 
 // checkTime is how long a pod may take to count as passing again: two results, a second apart, after one under way.
 const checkTime = 3 * time.Second
@@ -38,7 +38,7 @@ func (s *sandbox) isVerified() bool { return !s.history.answeredAt.IsZero() }
 // isFit is true of a verified pod that serves, and that nothing has asked to drain.
 func (s *sandbox) isFit() bool {
 	c := s.node.cluster
-	if s.phase != running || !s.isVerified() || !s.isListening || !s.isReachable || c.partitioned {
+	if s.phase != running || !s.isVerified() || !s.isListening || !s.isReachable || c.partitioned || c.hasBrokenTunnel() {
 		return false
 	}
 	pod := c.current(s.pod)
@@ -104,7 +104,7 @@ func (c *Cluster) inServiceLocked(svc *corev1.Service, r route) *sandbox {
 			continue
 		}
 		known := knownUntil(r.entry, r.via)
-		if isLocal {
+		if isLocal || isRelayed {
 			// It gets its traffic from its own node's agent, and the others go by that one's report.
 			known = knownUntil(r.entry, r.via, s.node)
 		}

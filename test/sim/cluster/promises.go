@@ -18,6 +18,7 @@ const (
 	OnlyVerifiedPods     Promise = "no connection goes to an unverified pod while a verified one exists"
 	NoReleaseWithTraffic Promise = "no pod is released with traffic"
 	OneOwner             Promise = "each address ends with one owner"
+	NoHastyReset         Promise = "no connection is reset while a node that has it may yet answer"
 	NothingLeftOver      Promise = "nothing is left over"
 )
 

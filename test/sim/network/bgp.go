@@ -70,6 +70,13 @@ func (s *speaker) closeLocked() {
 	delete(s.process.sockets, s)
 }
 
+func (s *speaker) IsUp(string) bool {
+	n := s.process.network
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.passesBothWaysLocked(s.process.host, n.router)
+}
+
 // Metrics has none, as there are no sessions to describe.
 func (*speaker) Metrics() prometheus.Collector {
 	return prometheus.CollectorFunc(func(chan<- prometheus.Metric) {})

@@ -22,10 +22,11 @@ type Host struct {
 
 	isUnreachable bool
 	// openPorts has the HTTP status of each port that answers with no socket.
-	openPorts   map[uint16]int
-	listeners   map[uint16][]*listener
-	packetConns map[uint16]*packetConn
-	portsTaken  int
+	openPorts    map[uint16]int
+	blockedPorts map[uint16]bool
+	listeners    map[uint16][]*listener
+	packetConns  map[uint16]*packetConn
+	portsTaken   int
 }
 
 // AddHost adds a machine with these addresses, each with its subnet, as in
@@ -51,7 +52,7 @@ func (h *Host) AddPod(addresses ...netip.Addr) *Host {
 func (n *Network) add(name string, node *Host, prefixes []netip.Prefix) *Host {
 	h := &Host{
 		Name: name, machine: node, prefixes: prefixes,
-		openPorts: map[uint16]int{}, listeners: map[uint16][]*listener{}, packetConns: map[uint16]*packetConn{},
+		openPorts: map[uint16]int{}, blockedPorts: map[uint16]bool{}, listeners: map[uint16][]*listener{}, packetConns: map[uint16]*packetConn{},
 	}
 	if node == nil {
 		h.machine = h
@@ -81,6 +82,11 @@ func (h *Host) Remove() {
 // SetReachable with false makes everything to and from the host and its pods vanish, as in a loss of power.
 func (h *Host) SetReachable(is bool) {
 	h.network.change(func() { h.isUnreachable = !is })
+}
+
+// SetPortBlocked drops, or admits again, the datagrams and SYNs that come to a port.
+func (h *Host) SetPortBlocked(port uint16, isBlocked bool) {
+	h.network.change(func() { h.blockedPorts[port] = isBlocked })
 }
 
 // SetPortOpen makes a port pass every kind of health check, with no socket or goroutine.

@@ -94,7 +94,7 @@ func TestHeartbeatsTellAKilledAgentFromADeadNode(t *testing.T) {
 	withNodes(t, func(t *testing.T, _ *Network, a, b *Host) {
 		ipA, ipB := a.prefixes[0].Addr(), b.prefixes[0].Addr()
 		start := func(p *Process, own, other netip.Addr) *heartbeat.Monitor {
-			m, err := heartbeat.Listen(t.Context(), p.Heartbeat(), netip.AddrPortFrom(own, 7946))
+			m, err := heartbeat.Listen(t.Context(), p.Heartbeat(), nil, netip.AddrPortFrom(own, 7946))
 			must(t, err)
 			m.SetKey([]byte("key"))
 			m.Watch(map[netip.Addr]bool{other: true})
@@ -141,7 +141,7 @@ func TestHealthChecksFindEachFault(t *testing.T) {
 			key := healthcheck.Key{Check: healthcheck.Check{
 				Method: c.method, Target: netip.AddrPortFrom(podIP, port), Path: "/", Interval: time.Second, Timeout: time.Second,
 			}}
-			group := healthcheck.NewScheduler(a.Checks(), nil).NewGroup(t.Context(), func() {})
+			group := healthcheck.NewScheduler(a.Checks(), nil, nil).NewGroup(t.Context(), func() {})
 			statusAfter := func(wait time.Duration) healthcheck.Status {
 				time.Sleep(wait)
 				return group.Set(map[healthcheck.Key]healthcheck.Status{key: {}})[key]

@@ -143,7 +143,7 @@ func (c *packetConn) send(data []byte, to netip.AddrPort) (int, error) {
 		return 0, opError("write", "udp", net.ErrClosed)
 	case hasPassed(c.writeDeadline):
 		return 0, opError("write", "udp", os.ErrDeadlineExceeded)
-	case !n.passesLocked(host, target):
+	case !n.passesLocked(host, target) || target.blockedPorts[to.Port()]:
 		return len(data), nil
 	}
 	receiver := target.packetConns[to.Port()]

@@ -140,7 +140,7 @@ func (p *Process) synOnce(to netip.AddrPort, accepted func(*Host, *listener)) (i
 		return true, net.ErrClosed
 	case !p.host.sourceFor(to.Addr()).IsValid():
 		return true, syscall.ENETUNREACH
-	case !p.network.passesBothWaysLocked(p.host, target):
+	case !p.network.passesBothWaysLocked(p.host, target) || target.blockedPorts[to.Port()]:
 		return false, nil
 	}
 	l := target.nextListenerLocked(to)

@@ -1,0 +1,120 @@
+//go:build privileged
+
+package tunnel
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/evenkeel-lb/evenkeel/internal/core/relay"
+	"github.com/evenkeel-lb/evenkeel/internal/datapath"
+)
+
+// BenchmarkFirstHop compares the ways in which an announcer could pass a small packet on. On veth links
+// the sender's own thread does all the work, so the announcer's part is the time beyond that of "dropped".
+func BenchmarkFirstHop(b *testing.B) {
+	for _, way := range []struct {
+		name  string
+		setUp func(*network)
+	}{
+		{"dropped", func(n *network) { n.atIngress("drop") }},
+		{"routed", func(n *network) {
+			run(n.t, n.nodes[0].host, "ip", "route", "add", n.address().Addr().String(), "via", ip(false, 10, 1).String())
+		}},
+		{"translated", func(n *network) {
+			run(n.t, n.nodes[0].host, "nft", fmt.Sprintf(`add table ip nat
+add chain ip nat in { type nat hook prerouting priority -100; }; add rule ip nat in udp dport 80 dnat to %v
+add chain ip nat out { type nat hook postrouting priority 100; }; add rule ip nat out ct status dnat masquerade`, n.nodes[1].tunnel.Node))
+		}},
+		{"relayed", func(n *network) { n.apply(-1, 1) }},
+		{"relayed by fwd", func(n *network) {
+			n.apply(-1, 1)
+			n.atIngress(fmt.Sprintf("fwd ip to %v device %s", relay.Hop(n.nodes[1].tunnel.Node, false), datapath.TunnelDevice))
+		}},
+		{"relayed by BPF", func(n *network) {
+			n.apply(-1, 1)
+			must(n.t, n.nodes[0].host.Do(func() error { return redirectByBPF(n.t, mac(n.nodes[1].tunnel.Node)) }))
+		}},
+	} {
+		b.Run(way.name, func(b *testing.B) {
+			n := newNetworkOf(b, 2, false, false)
+			run(b, n.nodes[0].host, "nft", "delete table inet other")
+			must(b, n.nodes[0].host.Sysctl("net/ipv4/conf/all/send_redirects", "0"))
+			must(b, n.nodes[0].host.Sysctl("net/ipv4/conf/eth0/send_redirects", "0"))
+			way.setUp(n)
+			// The router counts and drops what the announcer sends on.
+			run(b, n.router, "nft", `add table netdev sink; add chain netdev sink c { type filter hook ingress device to10 priority 0; }
+add rule netdev sink c meta l4proto udp counter drop`)
+			conn, err := n.dial("udp")
+			must(b, err)
+			send(b, conn)
+			if counted := run(b, n.router, "nft", "list", "table", "netdev", "sink"); strings.Contains(counted, "packets 0 ") != (way.name == "dropped") {
+				b.Fatalf("the router has seen:\n%s", counted)
+			}
+		})
+	}
+}
+
+// send goes by the thread's own clock, which leaves out the time that others have the core.
+func send(b *testing.B, conn net.Conn) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	used := func() time.Duration {
+		var now unix.Timespec
+		must(b, unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now))
+		return time.Duration(now.Nano())
+	}
+	payload, began := make([]byte, 18), used()
+	for b.Loop() {
+		_, err := conn.Write(payload)
+		must(b, err)
+	}
+	b.ReportMetric(float64(used()-began)/float64(b.N), "ns/op")
+}
+
+func (n *network) atIngress(action string) {
+	run(n.t, n.nodes[0].host, "nft", fmt.Sprintf(`add table netdev first; add chain netdev first c { type filter hook ingress device eth0 priority 0; }
+add rule netdev first c ip daddr %v %s`, n.address().Addr(), action))
+}
+
+// redirectByBPF sends every IPv4 packet of eth0 to one node. It looks nothing up, so no real program could be faster.
+func redirectByBPF(t testing.TB, to net.HardwareAddr) error {
+	uplink, uplinkErr := netlink.LinkByName("eth0")
+	tunnel, tunnelErr := netlink.LinkByName(datapath.TunnelDevice)
+	if err := errors.Join(uplinkErr, tunnelErr); err != nil {
+		return err
+	}
+	var instructions asm.Instructions
+	for i, octet := range to {
+		instructions = append(instructions, asm.StoreImm(asm.RFP, int16(i-8), int64(octet), asm.Byte))
+	}
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, Instructions: append(instructions,
+		asm.Mov.Imm(asm.R2, 0), asm.Mov.Reg(asm.R3, asm.RFP), asm.Add.Imm(asm.R3, -8), asm.Mov.Imm(asm.R4, int32(len(to))), asm.Mov.Imm(asm.R5, 0),
+		asm.FnSkbStoreBytes.Call(),
+		asm.Mov.Imm(asm.R1, int32(tunnel.Attrs().Index)), asm.Mov.Imm(asm.R2, 0),
+		asm.FnRedirect.Call(),
+		asm.Return(),
+	)})
+	if err != nil {
+		return err
+	}
+	t.Cleanup(func() { program.Close() })
+	index := uplink.Attrs().Index
+	return errors.Join(
+		netlink.QdiscAdd(&netlink.Clsact{QdiscAttrs: netlink.QdiscAttrs{LinkIndex: index, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_CLSACT}}),
+		netlink.FilterAdd(&netlink.BpfFilter{
+			FilterAttrs: netlink.FilterAttrs{LinkIndex: index, Parent: netlink.HANDLE_MIN_INGRESS, Protocol: unix.ETH_P_IP},
+			Fd:          program.FD(), DirectAction: true,
+		}),
+	)
+}
