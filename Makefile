@@ -73,6 +73,7 @@ test-kernel:
 bench:
 	go test -count=1 -tags privileged -run '^$$' -bench KeepAlive -benchtime 300x ./internal/datapath/goodbye
 	go test -count=1 -tags privileged -run '^$$' -bench Watch -benchtime 20x ./internal/datapath/goodbye
+	go test -count=1 -tags privileged -run '^$$' -bench FirstHop ./internal/datapath/tunnel
 	go test -count=1 -timeout 90m -tags e2e -run '^$$' -bench . -skip Rollout -benchtime 10x ./test/bench
 	go test -count=1 -timeout 90m -tags e2e -run '^$$' -bench Rollout -benchtime 5x ./test/bench
 	go test -count=1 -timeout 90m -tags e2e -run '^$$' -bench . -benchtime 1x ./test/proxy

@@ -7,12 +7,17 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
+	"net"
 	"net/netip"
+	"os"
 	"os/exec"
 	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -51,44 +56,151 @@ func wantOneOwner(app *harness.App, node string) {
 	})
 }
 
-func TestTheAnnouncerLosesPower(t *testing.T) {
-	eachPolicy(t, func(r *rig, policy corev1.ServiceExternalTrafficPolicy) {
-		all := r.deploy(policy, 4, nil)
-		var flows []*harness.Flows
-		all.each(func(app *harness.App) {
-			flows = append(flows, app.StartFlows(harness.FlowPlan{Outage: 5 * time.Second}))
-		})
-		powerOn := r.powerOff("n1")
-		all.each(awaitCleanService)
-		var heirs []string
-		for i, app := range all {
-			heirs = append(heirs, app.AwaitOwnerOtherThan("n1"))
-			for _, broken := range flows[i].Stop() {
-				if policy == local && app.Pod(broken.Pod).Spec.NodeName != "n1" {
-					r.T.Errorf("service/%s: a flow to another node's pod broke: %v", app.Service.Name, broken)
-				}
+// resetWithin is how soon a connection to a dead node's pod must be reset.
+const resetWithin = 10 * time.Second
+
+// podsOn names the apps' pods on a node.
+func (all apps) podsOn(node string) map[string]bool {
+	names := map[string]bool{}
+	all.each(func(app *harness.App) {
+		for _, pod := range app.Pods() {
+			if pod.Spec.NodeName == node {
+				names[pod.Name] = true
 			}
 		}
-
-		wantNoLoss := all.load(harness.ShortFlows)
-		powerOn()
-		r.awaitSessions()
-		for i, app := range all {
-			pod := app.PodOn("n1", app.Pods())
-			// Until kubelet reports, the API still shows the pod as it was.
-			app.Eventually("the node's pod to restart", func() error {
-				if app.Refresh(pod); pod.Status.ContainerStatuses[0].RestartCount == 0 {
-					return fmt.Errorf("its status is %v", pod.Status.ContainerStatuses[0])
-				}
-				return nil
-			})
-			app.AwaitSettled()
-			app.AwaitTraffic(app.Pods()...)
-			wantOneOwner(app, heirs[i])
-			r.wantNeighbour(app, heirs[i])
-		}
-		wantNoLoss()
 	})
+	return names
+}
+
+// losePower cuts n1's, and returns the flows that broke though their pods were elsewhere. It boots the node again.
+func (r *rig) losePower(all apps, flows flowsOf) (broken []harness.BrokenFlow) {
+	doomed := all.podsOn("n1")
+	cut := time.Now()
+	powerOn := r.powerOff("n1")
+	maps.Copy(doomed, all.podsOn("n1"))
+	time.Sleep(time.Until(cut.Add(resetWithin + time.Second)))
+	var slowest time.Duration
+	for _, f := range flows {
+		for _, flow := range f.Stop() {
+			switch took := flow.At.Sub(cut); {
+			case !doomed[flow.Pod]:
+				broken = append(broken, flow)
+			case flow.UDP:
+			case !errors.Is(flow.Err, syscall.ECONNRESET) || took > resetWithin:
+				r.T.Errorf("a connection to the dead node's pod ended after %v: %v", took, flow.Err)
+			default:
+				slowest = max(slowest, took)
+			}
+		}
+	}
+	r.T.Logf("the last connection to the dead node's pods was reset after %v", slowest)
+	powerOn()
+	r.awaitSessions()
+	return broken
+}
+
+func TestTheAnnouncerLosesPowerInTheMiddleOfARollout(t *testing.T) {
+	r := newRig(t)
+	all := r.deployBoth(4, nil)
+	all.wantEveryPodOnItsOwnNode()
+	// The flows outlast the test's first half, and keep the old pods draining.
+	flows := all.startFlows(harness.FlowPlan{Outage: resetWithin + time.Second})
+	var rollouts []harness.Rollout
+	all.each(func(app *harness.App) { rollouts = append(rollouts, app.Restart()) })
+	all.each(func(app *harness.App) {
+		app.Eventually("an old pod to drain", func() error {
+			if !slices.ContainsFunc(app.Announcer().Members, func(m v1alpha1.Member) bool { return m.State == v1alpha1.MemberDraining }) {
+				return errors.New("none does")
+			}
+			return nil
+		})
+	})
+	if broken := r.losePower(all, flows); len(broken) > 0 {
+		t.Fatalf("flows to other nodes' pods broke: %v", broken)
+	}
+
+	// The node's return moves nothing.
+	var heirs []string
+	all.each(func(app *harness.App) { heirs = append(heirs, app.AwaitOwnerOtherThan("n1")) })
+	connecting := all.startConnecting()
+	for i, app := range all {
+		rollouts[i].Await()
+		app.AwaitTraffic(app.Pods()...)
+		wantOneOwner(app, heirs[i])
+		r.wantNeighbour(app, heirs[i])
+	}
+	connecting.wantNoFailureAfter(time.Time{})
+}
+
+func TestWhereTheAnnouncerKeepsConnectionsTheyDieWithIt(t *testing.T) {
+	r := newRig(t)
+	all := r.deploy(masqueraded, 4, harness.KeptByAnnouncer(), "arp")
+	if broken := r.losePower(all, all.startFlows(harness.FlowPlan{Outage: resetWithin + time.Second})); len(broken) == 0 {
+		t.Error("no flow to another node's pod broke")
+	}
+}
+
+func TestABlinkingLinkResetsNothingAndAnExpiredEntryHangsNothing(t *testing.T) {
+	r := newRig(t)
+	r.reconnectAtEnd()
+	all := r.deployBoth(4, nil)
+	all.wantEveryPodOnItsOwnNode()
+	for _, app := range all {
+		if hanging := r.askAfterExpiry(app, 12); hanging > 0 {
+			t.Errorf("service/%s: %d connections hang", app.Service.Name, hanging)
+		}
+	}
+
+	own, flows := all.podsOn("n1"), all.startFlows(harness.FlowPlan{Outage: resetWithin})
+	for range 3 {
+		for _, isConnected := range []bool{false, true} {
+			r.Must(r.Lab.Node("n1").SetConnected(isConnected))
+			time.Sleep(time.Second)
+		}
+	}
+	time.Sleep(resetWithin)
+	for app, f := range flows {
+		for _, flow := range f.Stop() {
+			// A flow of datagrams is balanced afresh while its node is away.
+			if !flow.UDP || !own[flow.Pod] {
+				t.Errorf("service/%s: a flow broke: %v", app.Service.Name, flow)
+			}
+		}
+	}
+
+	app := all[1]
+	app.Annotate(app.Service, v1alpha1.AnnotationResetUnknown, "false")
+	r.Eventually("a connection to hang without the resets", func() error {
+		if r.askAfterExpiry(app, 1) == 0 {
+			return errors.New("it does not")
+		}
+		return nil
+	})
+}
+
+// askAfterExpiry opens connections, has every node forget them, and counts those whose next request hangs.
+func (r *rig) askAfterExpiry(app *harness.App, connections int) (hanging int) {
+	ask := func(conn net.Conn) error {
+		_, writeErr := io.WriteString(conn, "GET / HTTP/1.1\r\nHost: idle\r\n\r\n")
+		deadlineErr := conn.SetReadDeadline(time.Now().Add(secondSYN))
+		_, readErr := conn.Read(make([]byte, 4096))
+		return errors.Join(writeErr, deadlineErr, readErr)
+	}
+	conns := make([]net.Conn, connections)
+	for i := range conns {
+		conn, err := r.Lab.Client().DialContext(r.T.Context(), "tcp", harness.HostPort(app.Service, harness.PortHTTP))
+		r.Must(err)
+		defer conn.Close()
+		r.Must(ask(conn))
+		conns[i] = conn
+	}
+	r.forgetFlows(app)
+	for _, conn := range conns {
+		if errors.Is(ask(conn), os.ErrDeadlineExceeded) {
+			hanging++
+		}
+	}
+	return hanging
 }
 
 func TestAHealedPartitionEndsWithOneOwner(t *testing.T) {
@@ -134,6 +246,14 @@ func TestAHealedPartitionEndsWithOneOwner(t *testing.T) {
 }
 
 const claims = "evenkeel_agent_address_claims_total"
+
+// claims lists how often each agent has taken an address.
+func (r *rig) claims() (counts string) {
+	for _, node := range r.Lab.Nodes() {
+		counts += r.metric(node.Name, claims) + " "
+	}
+	return counts
+}
 
 // metric reads an agent's from its own node, which works while that is cut off.
 func (r *rig) metric(name, metric string) string {

@@ -7,13 +7,14 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
+	"github.com/evenkeel-lb/evenkeel/internal/core/lifecycle"
 	"github.com/evenkeel-lb/evenkeel/test/harness"
 )
 
@@ -89,6 +90,37 @@ func TestPlannedMovesAndECMPChanges(t *testing.T) {
 	})
 }
 
+func offTheFirstNode(d *appsv1.Deployment) {
+	elsewhere := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"n1"}}
+	d.Spec.Template.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+		RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{elsewhere}}},
+		},
+	}}
+}
+
+func TestTheAnnouncerIsDrainedAndUnpluggedWhileEndlessFlowsGoElsewhere(t *testing.T) {
+	r := newRig(t)
+	all := r.deployBoth(3, offTheFirstNode)
+	all.wantEveryPodOnItsOwnNode()
+	flows, connecting := all.startFlows(harness.EndlessFlows), all.startConnecting()
+
+	began := time.Now()
+	r.Drain("n1")
+	r.AwaitDeparture("n1", lifecycle.NodeDrained, "")
+	const limit = 10 * time.Second
+	if took := time.Since(began); took > limit {
+		t.Errorf("the drain took %v", took)
+	} else {
+		t.Logf("the drain took %v", took)
+	}
+	r.powerOff("n1")
+	// This goes past the time for which the others wait for a missing node.
+	time.Sleep(4 * time.Second)
+	connecting.wantNoFailureAfter(time.Time{})
+	flows.wantNoLoss()
+}
+
 func TestWithoutTheRelayAMoveBreaksConnections(t *testing.T) {
 	r := newRig(t)
 	all := r.deploy(masqueraded, 4, map[string]string{v1alpha1.AnnotationRelay: "false"})
@@ -104,16 +136,6 @@ func TestWithoutTheRelayAMoveBreaksConnections(t *testing.T) {
 		broken := flows[i].Stop()
 		if t.Logf("service/%s: %d long-lived flows broke", app.Service.Name, len(broken)); len(broken) == 0 {
 			t.Fail()
-		}
-	}
-	// Their entries are left on the old nodes. Each would cost a second SYN to a later test that has the same address.
-	for _, node := range r.Lab.Nodes() {
-		for _, app := range all {
-			out, err := node.Command(t.Context(), "conntrack", "--delete", "--orig-dst", harness.AddressOf(app.Service).String()).CombinedOutput()
-			// It also fails if there was nothing to delete.
-			if err != nil && !strings.Contains(string(out), " 0 flow entries") {
-				t.Fatalf("conntrack on %s: %v\n%s", node.Name, err, out)
-			}
 		}
 	}
 }

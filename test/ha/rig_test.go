@@ -13,8 +13,11 @@ import (
 	"sync"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
 	"github.com/evenkeel-lb/evenkeel/test/bird"
@@ -26,7 +29,7 @@ import (
 var cluster *harness.Cluster
 
 func TestMain(m *testing.M) {
-	os.Exit(harness.Main(4, func(_ context.Context, c *harness.Cluster) int {
+	os.Exit(harness.MainWithCommand(4, func(c *harness.Cluster) int {
 		cluster = c
 		return m.Run()
 	}))
@@ -107,29 +110,59 @@ func (r *rig) ip(host *lab.Host, args string) {
 	}
 }
 
-// apps has one for each way of announcing.
+// apps are deployed together.
 type apps []*harness.App
 
-// deploy makes apps whose addresses all start on the first node.
+var allWays = []string{"arp", "ndp", "bgp"}
+
+func spec(way string, policy corev1.ServiceExternalTrafficPolicy, replicas int32, annotations map[string]string) harness.Spec {
+	spec := harness.Spec{Name: way + "-" + strings.ToLower(string(policy)), Replicas: replicas, Annotations: map[string]string{v1alpha1.AnnotationPool: way}}
+	maps.Copy(spec.Annotations, annotations)
+	spec.EditService = func(s *corev1.Service) {
+		if s.Spec.ExternalTrafficPolicy = policy; way == "ndp" {
+			s.Spec.IPFamilies = []corev1.IPFamily{corev1.IPv6Protocol}
+		}
+	}
+	return spec
+}
+
+// deploy makes an app for each way of announcing, by default all three.
 func (r *rig) deploy(policy corev1.ServiceExternalTrafficPolicy, replicas int32, annotations map[string]string, ways ...string) apps {
 	r.T.Helper()
 	if ways == nil {
-		ways = []string{"arp", "ndp", "bgp"}
+		ways = allWays
 	}
+	var specs []harness.Spec
+	for _, way := range ways {
+		specs = append(specs, spec(way, policy, replicas, annotations))
+	}
+	return r.deployOnFirstNode(specs)
+}
+
+// deployBoth makes one for each way and each policy. The edit may be nil.
+func (r *rig) deployBoth(replicas int32, edit func(*appsv1.Deployment)) apps {
+	r.T.Helper()
+	var specs []harness.Spec
+	for _, way := range allWays {
+		specs = append(specs, spec(way, masqueraded, replicas, nil), spec(way, local, replicas, nil))
+	}
+	for i := range specs {
+		specs[i].EditDeployment = edit
+	}
+	return r.deployOnFirstNode(specs)
+}
+
+// deployOnFirstNode has the addresses all start there.
+func (r *rig) deployOnFirstNode(specs []harness.Spec) apps {
+	r.T.Helper()
 	undo := r.Drain("n2", "n3", "n4")
 	var all apps
-	for _, way := range ways {
-		spec := harness.Spec{Name: way + "-" + strings.ToLower(string(policy)), Replicas: replicas, Annotations: map[string]string{v1alpha1.AnnotationPool: way}}
-		maps.Copy(spec.Annotations, annotations)
-		spec.EditService = func(s *corev1.Service) {
-			if s.Spec.ExternalTrafficPolicy = policy; way == "ndp" {
-				s.Spec.IPFamilies = []corev1.IPFamily{corev1.IPv6Protocol}
-			}
-		}
+	for _, spec := range specs {
 		all = append(all, r.Deploy(spec))
 	}
 	undo()
 	for _, app := range all {
+		r.T.Cleanup(func() { r.forgetFlows(app) })
 		if owner := app.Announcer().Node; owner != "n1" {
 			r.T.Fatalf("service/%s is on %s", app.Service.Name, owner)
 		}
@@ -203,4 +236,17 @@ func awaitCleanService(app *harness.App) {
 		}
 		return nil
 	})
+}
+
+// forgetFlows deletes the conntrack entries of an app's address. A dead one would cost a second SYN to a later test that has the same address.
+func (r *rig) forgetFlows(app *harness.App) {
+	for _, node := range r.Lab.Nodes() {
+		// It also fails if there was nothing to delete, or the node is off.
+		_ = node.Command(context.WithoutCancel(r.T.Context()), "conntrack", "--delete", "--orig-dst", harness.AddressOf(app.Service).String()).Run()
+	}
+}
+
+// condition is as the app's Service was last read. It is zero if there is none.
+func condition(app *harness.App, kind string) metav1.Condition {
+	return ptr.Deref(meta.FindStatusCondition(app.Service.Status.Conditions, kind), metav1.Condition{})
 }

@@ -33,10 +33,10 @@ func TestRemovingTheAnnouncerAndThenANodeWithPodsLosesNothing(t *testing.T) {
 	}
 }
 
-// Under Local the announcer keeps no state for other nodes' pods, so only Cluster must lose.
+// Only the connections that the announcer keeps itself must be lost.
 func TestWithoutItsHoldsTheAnnouncerGoesTooSoon(t *testing.T) {
 	scene := newScene(t, "protection.holdNodes=false")
-	app := deploy(scene, harness.Spec{Replicas: 3, EditDeployment: offTheAnnouncer})[0]
+	app := deploy(scene, harness.Spec{Replicas: 3, EditDeployment: offTheAnnouncer, Annotations: harness.KeptByAnnouncer()})[0]
 	scene.AwaitHolds("n1", false)
 	// The eviction of a controller takes a while, which would hide the loss.
 	load := app.Load(app.Service).Only(harness.NewConnections)

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
 	"github.com/evenkeel-lb/evenkeel/test/harness"
 	"github.com/evenkeel-lb/evenkeel/tools/image/archive"
 )
@@ -36,6 +37,19 @@ func (b build) install(scene *harness.Scene, helmArgs ...string) {
 	wantImage(scene, archive.EvenkeelRepository+":"+b.tag)
 }
 
+// awaitPath waits until a Cluster Service's connections are kept on their pods' nodes, or on the announcer.
+func awaitPath(app *harness.App, isStateless bool) {
+	app.T.Helper()
+	app.Eventually("service/"+app.Service.Name+" to change its path", func() error {
+		for _, r := range app.Reports() {
+			if r.Report.NodeLocal != isStateless {
+				return fmt.Errorf("%s has not", r.Report.Node)
+			}
+		}
+		return nil
+	})
+}
+
 func TestUpgradeDowngradeAndUpgradeLoseNothing(t *testing.T) {
 	scene, source := bareCluster(t), t.TempDir()
 	run(t, checkout, "git", "archive", "--output", filepath.Join(source, "source.tar"), *earlier)
@@ -55,9 +69,24 @@ func TestUpgradeDowngradeAndUpgradeLoseNothing(t *testing.T) {
 		traffic = append(traffic, app.Start(app.Load(app.Service).Only(harness.NewConnections)))
 	}
 
+	// These have no rollouts, so that their connections can last through every change.
+	steady := []*harness.App{
+		scene.Deploy(harness.Spec{Name: "steady-cluster", Replicas: 3}),
+		scene.Deploy(harness.Spec{Name: "steady-local", Replicas: 3, EditService: harness.Local}),
+	}
+	var flows []*harness.Flows
+
 	// As in docs/install.md, going back keeps the newer CRDs, and takes fields from the newer controller.
 	scene.Kubectl("apply", "--server-side", "--force-conflicts", "-f", filepath.Join(current.chart, "crds"))
 	for _, next := range []build{current, old, current} {
+		for _, app := range steady {
+			flows = append(flows, app.StartFlows(harness.EndlessFlows))
+		}
+		if next == old {
+			// Only one Service takes the step that keeps open connections. The other must still lose no new one.
+			scene.Annotate(steady[0].Service, v1alpha1.AnnotationStateless, "false")
+			awaitPath(steady[0], false)
+		}
 		rollouts := []harness.Rollout{apps[0].Restart(), apps[1].Restart()}
 		next.install(scene, fmt.Sprint("--force-conflicts=", next == old))
 		for i, app := range apps {
@@ -69,6 +98,10 @@ func TestUpgradeDowngradeAndUpgradeLoseNothing(t *testing.T) {
 			}
 		}
 		traffic.WantNoLossYet("the change to the " + next.tag + " build")
+		awaitPath(apps[0], next == current)
+	}
+	for _, f := range flows {
+		f.WantNoLoss()
 	}
 
 	// Whichever build's webhook admitted these pods, they now drain every kind of traffic.

@@ -55,9 +55,6 @@ func (d *day) clusterLane() lane {
 	return lane{"cluster-wide", []event{
 		{"node replacement", func(pick int) {
 			node := choose(d.Lab.Nodes(), pick)
-			for _, target := range d.targets {
-				defer target.hangUp()()
-			}
 			d.logf("%s is removed", node.Name)
 			choose([]harness.Remover{harness.Autoscaler, harness.Karpenter, harness.KubectlDrain}, pick/nodes)(d.Scene, node.Name)
 			d.logf("%s is unplugged", node.Name)

@@ -3,8 +3,6 @@
 package soak
 
 import (
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/evenkeel-lb/evenkeel/internal/cli/drill"
 	"github.com/evenkeel-lb/evenkeel/test/harness"
 )
@@ -29,10 +27,6 @@ func (t *target) start() {
 		load.Rate /= 10
 	}
 	t.add(load)
-	t.startKeepingConnections()
-}
-
-func (t *target) startKeepingConnections() {
 	t.add(t.Load(t.Service).Without(harness.NewConnections))
 }
 
@@ -41,16 +35,6 @@ func (t *target) add(load harness.Load) {
 	running, err := load.Start(t.T.Context())
 	t.Must(err)
 	t.runs = append(t.runs, run{running, map[harness.Part]int{}})
-}
-
-// hangUp stops the clients that keep their connections, if those end with the node that
-// masquerades them. Only a pod that drains tells its clients to leave; a node does not.
-func (t *target) hangUp() (resume func()) {
-	if t.onOctavia || t.Spec.Service().Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal {
-		return func() {}
-	}
-	t.runs[len(t.runs)-1].Stop()
-	return t.startKeepingConnections
 }
 
 func (t *target) connections() int { return t.runs[0].Tally().Sent() }

@@ -16,6 +16,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
 	"github.com/evenkeel-lb/evenkeel/test/harness"
 	"github.com/evenkeel-lb/evenkeel/test/netns"
 )
@@ -189,10 +190,7 @@ func deployDatabase(scene *harness.Scene, database server) (*harness.App, *corev
 func keepQuiet(app *harness.App, pod *corev1.Pod) {
 	app.T.Helper()
 	app.Consistently("the pod to stay in rotation", quietSpell, func() error {
-		if member := harness.MemberOf(app.Announcer(), pod); !member.InRotation {
-			return fmt.Errorf("it is %+v", member)
-		}
-		return nil
+		return app.CheckMember(pod, func(m v1alpha1.Member) bool { return m.InRotation })
 	})
 }
 

@@ -17,6 +17,9 @@ import (
 
 const idleLimit = 3 * time.Second
 
+// hidden has its connections cross the pod network: a node does track those that it translates itself.
+func hidden() harness.Spec { return harness.Spec{Replicas: 3, Annotations: harness.KeptByAnnouncer()} }
+
 // hiddenPods returns two pods off the announcer, whose own translations conntrack does see.
 func hiddenPods(app *harness.App) (first, second *corev1.Pod) {
 	announcer := app.Announcer().Node
@@ -45,16 +48,16 @@ func flowsOf(app *harness.App, nodeName string, pod *corev1.Pod) (flows []string
 }
 
 func TestConntrackSeesNothingOfAnOpenConnection(t *testing.T) {
-	app := newScene(t).Deploy(harness.Spec{Replicas: 3})
+	app := newScene(t).Deploy(hidden())
 	pod, _ := hiddenPods(app)
 	stream := app.StreamFrom(pod)
 	defer stream.Close()
 
 	app.Must(stream.CheckFlowing())
-	hidden, translated := flowsOf(app, pod.Spec.NodeName, pod), flowsOf(app, app.Announcer().Node, pod)
+	tracked, translated := flowsOf(app, pod.Spec.NodeName, pod), flowsOf(app, app.Announcer().Node, pod)
 	app.Must(stream.CheckFlowing())
-	if len(hidden) > 0 {
-		t.Errorf("the pod's node tracks:\n%s", strings.Join(hidden, ""))
+	if len(tracked) > 0 {
+		t.Errorf("the pod's node tracks:\n%s", strings.Join(tracked, ""))
 	}
 	if listing := strings.Join(translated, ""); !strings.Contains(listing, "ESTABLISHED src="+app.Lab.Client().IPv4.String()+" ") {
 		t.Errorf("the same search misses the connection on the announcer too:\n%s", listing)
@@ -62,14 +65,18 @@ func TestConntrackSeesNothingOfAnOpenConnection(t *testing.T) {
 }
 
 func TestRolloutLosesNothing(t *testing.T) {
-	app := newScene(t).Deploy(harness.Spec{Replicas: 3})
-	traffic := app.StartLoad()
-	app.Restart().Await()
-	traffic.WantNoLoss()
+	for name, spec := range map[string]harness.Spec{"kept by the announcer": hidden(), "relayed": {Replicas: 3}} {
+		t.Run(name, func(t *testing.T) {
+			app := newScene(t).Deploy(spec)
+			traffic := app.StartLoad()
+			app.Restart().Await()
+			traffic.WantNoLoss()
+		})
+	}
 }
 
 func TestIdlePodIsReleasedAndBusyPodIsHeld(t *testing.T) {
-	app := newScene(t).Deploy(harness.Spec{Replicas: 3})
+	app := newScene(t).Deploy(hidden())
 	idle, busy := hiddenPods(app)
 
 	release := app.TimeRelease(idle, string(wire.EventSIGTERM))
@@ -87,7 +94,9 @@ func TestWithoutInspectionTheHoldIsBlind(t *testing.T) {
 	scene.RestoreChart()
 	scene.Upgrade("hold.inspect=false")
 	scene.AwaitEvenkeel()
-	app := scene.Deploy(harness.Spec{Replicas: 3, Annotations: map[string]string{v1alpha1.AnnotationDrainTimeout: timeout.String()}})
+	spec := hidden()
+	spec.Annotations[v1alpha1.AnnotationDrainTimeout] = timeout.String()
+	app := scene.Deploy(spec)
 	idle, busy := hiddenPods(app)
 	defer app.StreamFrom(busy).Close()
 
