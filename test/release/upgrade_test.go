@@ -83,7 +83,9 @@ func TestUpgradeDowngradeAndUpgradeLoseNothing(t *testing.T) {
 			flows = append(flows, app.StartFlows(harness.EndlessFlows))
 		}
 		if next == old {
-			// Only one Service takes the step that keeps open connections. The other must still lose no new one.
+			// Only these take the changelog's step that keeps open connections. The others must still lose no new one.
+			scene.Annotate(steady[1].Service, v1alpha1.AnnotationVerifyPaths, "false")
+			scene.Annotate(steady[0].Service, v1alpha1.AnnotationVerifyPaths, "false")
 			scene.Annotate(steady[0].Service, v1alpha1.AnnotationStateless, "false")
 			awaitPath(steady[0], false)
 		}
