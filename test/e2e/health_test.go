@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
@@ -16,12 +15,7 @@ func TestHTTPCheckFollowsThePodsAnswer(t *testing.T) {
 	app := parallel(t).Deploy(harness.Spec{Replicas: 2})
 	sick, well := app.Pods()[0], app.Pods()[1]
 	app.Tell(sick, wire.PathDie)
-	app.Consistently("the default check to ignore HTTP", 4*time.Second, func() error {
-		if member := harness.MemberOf(app.Announcer(), sick); !isActive(member) {
-			return fmt.Errorf("the pod is %+v", member)
-		}
-		return nil
-	})
+	app.Consistently("the default check to ignore HTTP", 4*time.Second, func() error { return app.CheckMember(sick, isActive) })
 
 	app.Annotate(app.Service, v1alpha1.AnnotationHealthCheckPath, wire.PathHealth)
 	app.Annotate(app.Service, v1alpha1.AnnotationHealthCheck, string(v1alpha1.HealthCheckHTTP))
