@@ -59,6 +59,9 @@ func wantOneOwner(app *harness.App, node string) {
 // resetWithin is how soon a connection to a dead node's pod must be reset.
 const resetWithin = 10 * time.Second
 
+// throughAPowerLoss has TCP wait long enough to see that reset, and not its own timeout.
+var throughAPowerLoss = harness.FlowPlan{Outage: 5 * time.Second, Stall: resetWithin + time.Second}
+
 // podsOn names the apps' pods on a node.
 func (all apps) podsOn(node string) map[string]bool {
 	names := map[string]bool{}
@@ -104,7 +107,7 @@ func TestTheAnnouncerLosesPowerInTheMiddleOfARollout(t *testing.T) {
 	all := r.deployBoth(4, nil)
 	all.wantEveryPodOnItsOwnNode()
 	// The flows outlast the test's first half, and keep the old pods draining.
-	flows := all.startFlows(harness.FlowPlan{Outage: resetWithin + time.Second})
+	flows := all.startFlows(throughAPowerLoss)
 	var rollouts []harness.Rollout
 	all.each(func(app *harness.App) { rollouts = append(rollouts, app.Restart()) })
 	all.each(func(app *harness.App) {
@@ -135,7 +138,7 @@ func TestTheAnnouncerLosesPowerInTheMiddleOfARollout(t *testing.T) {
 func TestWhereTheAnnouncerKeepsConnectionsTheyDieWithIt(t *testing.T) {
 	r := newRig(t)
 	all := r.deploy(masqueraded, 4, harness.KeptByAnnouncer(), "arp")
-	if broken := r.losePower(all, all.startFlows(harness.FlowPlan{Outage: resetWithin + time.Second})); len(broken) == 0 {
+	if broken := r.losePower(all, all.startFlows(throughAPowerLoss)); len(broken) == 0 {
 		t.Error("no flow to another node's pod broke")
 	}
 }

@@ -116,7 +116,7 @@ func TestTheAnnouncerIsDrainedAndUnpluggedWhileEndlessFlowsGoElsewhere(t *testin
 	}
 	r.powerOff("n1")
 	// This goes past the time for which the others wait for a missing node.
-	time.Sleep(4 * time.Second)
+	time.Sleep(resetWithin)
 	connecting.wantNoFailureAfter(time.Time{})
 	flows.wantNoLoss()
 }

@@ -33,6 +33,8 @@ type FlowPlan struct {
 	Lifetime time.Duration
 	// Outage is how long a UDP flow may go unanswered. At zero, no datagram may be lost.
 	Outage time.Duration
+	// Stall is how much longer than usual a TCP connection waits for an answer, if Outage is too little.
+	Stall time.Duration
 }
 
 // ShortFlows end in time for their pods to drain, and EndlessFlows last through the test.
@@ -111,6 +113,9 @@ func (f *Flows) run(ctx context.Context, udp bool, lifetime time.Duration) (pod 
 	keepsAddress := f.app.Service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
 	for began, answered := time.Now(), time.Now(); ctx.Err() == nil && (lifetime == 0 || time.Since(began) < lifetime); time.Sleep(exchangeGap) {
 		limit := requestLimit + f.plan.Outage
+		if !udp {
+			limit = max(limit, requestLimit+f.plan.Stall)
+		}
 		if udp && f.plan.Outage > 0 {
 			limit = exchangeGap
 		}
