@@ -99,29 +99,32 @@ func (r *leaseRenewer) lastingPeersDown() []string {
 }
 
 func (r *leaseRenewer) run(ctx context.Context) {
-	for {
-		for !r.rulesWritten() {
-			select {
-			case <-ctx.Done():
-				return
-			case <-r.resume:
-			}
+	for ctx.Err() == nil {
+		if r.rulesWritten() {
+			r.renewForOneInterval(ctx)
+			continue
 		}
-		next := time.After(agentlease.RenewInterval)
-		peersDown := r.lastingPeersDown()
-		// News of the conntrack table cannot wait for the next renewal.
-		for hasNews := true; hasNews; {
-			if err := r.renew(ctx, peersDown); err != nil && ctx.Err() == nil {
-				r.log.Error("renewing the Lease failed; traffic keeps its last good state", "error", err)
-			}
-			select {
-			case <-ctx.Done():
-				return
-			case <-r.room.changed:
-				hasNews = r.rulesWritten()
-			case <-next:
-				hasNews = false
-			}
+		select {
+		case <-ctx.Done():
+		case <-r.resume:
+		}
+	}
+}
+
+// renewForOneInterval renews at once, and again at any news of the conntrack table, which cannot wait.
+func (r *leaseRenewer) renewForOneInterval(ctx context.Context) {
+	over := time.After(agentlease.RenewInterval)
+	peersDown := r.lastingPeersDown()
+	for r.rulesWritten() {
+		if err := r.renew(ctx, peersDown); err != nil && ctx.Err() == nil {
+			r.log.Error("renewing the Lease failed; traffic keeps its last good state", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-over:
+			return
+		case <-r.room.changed:
 		}
 	}
 }

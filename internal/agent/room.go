@@ -58,7 +58,8 @@ func (w *roomWatcher) run(ctx context.Context) {
 		case <-time.After(gap):
 		}
 		used, drops, err := w.look()
-		if gap = roomyGap; err != nil {
+		gap = roomyGap
+		if err != nil {
 			w.log.Debug("cannot tell whether conntrack has room", "error", err)
 			continue
 		}
