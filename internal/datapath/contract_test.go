@@ -92,6 +92,7 @@ func runContract(t *testing.T, newCluster func(*testing.T, plan) cluster) {
 		"sources restrict clients":                      sourcesRestrictClients,
 		"a client stays with its backend":               aClientStaysWithItsBackend,
 		"UDP flows follow the serving backends":         udpFlowsFollowServingBackends,
+		"a mover takes another table's flows":           aMoverTakesAnotherTablesFlows,
 		"a flushed table is loaded again":               aFlushedTableIsLoadedAgain,
 		"the relay finds new and old connections' node": theRelayFindsTheRightNode,
 		"flows show open connections":                   flowsShowOpenConnections,
@@ -305,6 +306,27 @@ func udpFlowsFollowServingBackends(s scene) {
 
 	s.apply(table, "dns", frontend(s.dns, s.pod(0, 0)))
 	s.eventually("the flow has left a backend that is gone", func() bool { return flow.send(0, briefly) == s.pod(0, 0) })
+}
+
+func aMoverTakesAnotherTablesFlows(s scene) {
+	table := s.start(0, nil)
+	s.apply(table, "dns", frontend(s.dns, s.pod(0, 0)))
+	flow := s.want(0, s.dns, result{backend: s.pod(0, 0)})
+	draining := frontend(s.dns, s.pod(0, 1))
+	draining.Serving = []netip.AddrPort{s.pod(0, 0), s.pod(0, 1)}
+	s.apply(table, "dns", draining)
+
+	mover := s.kernel(0).NewMover(time.Minute)
+	move := func(from datapath.Address, backend netip.AddrPort) {
+		must(s.T, s.on(0, func() error { return mover.Move(map[datapath.Address][]netip.AddrPort{from: {backend}}) }))
+	}
+	otherPort := s.dns
+	otherPort.Port++
+	move(otherPort, s.pod(0, 0))
+	move(s.dns, s.pod(0, 1))
+	s.wantStillOn(flow, 0, s.pod(0, 0))
+	move(s.dns, s.pod(0, 0))
+	s.wantStillOn(flow, 0, s.pod(0, 1))
 }
 
 func aFlushedTableIsLoadedAgain(s scene) {

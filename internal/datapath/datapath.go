@@ -49,6 +49,8 @@ type Kernel interface {
 	Flows() Flows
 	Redirect(port uint16) Redirect
 	Shield() Shield
+	// NewMover is for a process that has no Table. A flow counts as idle after the given time.
+	NewMover(udpIdle time.Duration) Mover
 }
 
 // Tunnel is this node's end of the tunnel over which packets are relayed. Only its probes are safe for concurrent use.
@@ -95,4 +97,10 @@ type Shield interface {
 	Raise(addresses []netip.Addr, ports []uint16, lasts time.Duration) error
 	// Lower ends the shields of these addresses early.
 	Lower(addresses []netip.Addr) error
+}
+
+// Mover does for another process's table what that does for Frontend.Moving.
+type Mover interface {
+	// Move takes each frontend's UDP flows off these backends. Their next datagrams are balanced afresh.
+	Move(backends map[Address][]netip.AddrPort) error
 }

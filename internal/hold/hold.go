@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/evenkeel-lb/evenkeel/api/v1alpha1"
+	"github.com/evenkeel-lb/evenkeel/internal/core/lifecycle"
 	"github.com/evenkeel-lb/evenkeel/internal/core/model"
 	"github.com/evenkeel-lb/evenkeel/internal/daemon"
 	"github.com/evenkeel-lb/evenkeel/internal/datapath"
@@ -47,6 +48,7 @@ type holder struct {
 	options  Options
 	host     Host
 	redirect datapath.Redirect
+	mover    datapath.Mover
 	api      *api
 	pods     *localPods
 	metrics  *metrics
@@ -115,6 +117,7 @@ func newHolder(ctx context.Context, stopping <-chan struct{}, api *api, options 
 	return &holder{
 		ctx: ctx, stopping: stopping, options: options, host: host, api: api, log: log,
 		redirect: host.Kernel.Redirect(v1alpha1.HoldPort),
+		mover:    host.Kernel.NewMover(lifecycle.UDPIdle),
 		pods:     newLocalPods(),
 		metrics:  newMetrics(host.Registry, host.Kernel.Flows()),
 		holds:    map[model.UID]*podHold{},

@@ -44,6 +44,8 @@ type podDrain struct {
 	refusals int
 	// withdrawn and moved are true once the balancers have been asked to drop the pod, and to move its flows.
 	withdrawn, moved bool
+	// movedOwn is true once the hold has moved this node's flows itself.
+	movedOwn bool
 }
 
 // startDrain tracks the pod until the drain is closed.
@@ -96,6 +98,9 @@ func (d *podDrain) run(ctx context.Context, progress func(machine.Action)) (mach
 		action = m.Step(time.Now(), observation)
 		if action.Phase == machine.Released {
 			return action, true
+		}
+		if action.MoveOwnFlows {
+			d.moveOwnFlows()
 		}
 		d.act(ctx, action)
 		progress(action)

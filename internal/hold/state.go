@@ -19,8 +19,10 @@ type podState struct {
 	isWanted bool
 	// services select the pod, and hold it.
 	services []*model.Service
-	ports    ports
-	views    []lifecycle.View
+	// succeeded are those of them whose UDP flows may move, and have a pod to move to.
+	succeeded []*model.Service
+	ports     ports
+	views     []lifecycle.View
 	// isRead is true once the API has answered.
 	isRead bool
 }
@@ -158,6 +160,7 @@ func (s *podState) readBalancers(ctx context.Context, a *api) error {
 	worst := lifecycle.Dropped
 	var replaceable, alone bool
 	var allViews []lifecycle.View
+	var succeeded []*model.Service
 	for _, svc := range s.services {
 		views, err := a.views(ctx, svc)
 		if err != nil {
@@ -172,9 +175,13 @@ func (s *podState) readBalancers(ctx context.Context, a *api) error {
 			replaceable = replaceable || hasOtherPod && svc.IsServed()
 			alone = alone || !hasOtherPod
 		}
+		if svc.Settings.Forwarding.MoveUDP && lifecycle.HasSuccessor(string(s.pod.UID), views) {
+			succeeded = append(succeeded, svc)
+		}
 		worst = min(worst, confirmation)
 		allViews = append(allViews, views...)
 	}
 	s.Balancer, s.Replaceable, s.Alone, s.views = worst, replaceable, alone, allViews
+	s.succeeded, s.HasSuccessor = succeeded, len(succeeded) > 0
 	return nil
 }

@@ -75,3 +75,22 @@ func HoldBudget(podGrace, added, deletionGrace time.Duration) time.Duration {
 	own := max(podGrace-added, 0)
 	return max(deletionGrace-own, min(deletionGrace/2, added))
 }
+
+// HasSuccessor reports whether a flow that leaves the pod would reach another pod of this Service.
+// Some agent must have heard that the pod is going, though that of its own node may be down.
+func HasSuccessor(uid string, views []View) bool {
+	if ConfirmationOf(uid, views) == LastResort {
+		return false
+	}
+	for _, v := range views {
+		if v.External || !v.Members[uid].Terminating {
+			continue
+		}
+		for _, m := range v.Members {
+			if m.State == Active && !m.Terminating {
+				return true
+			}
+		}
+	}
+	return false
+}

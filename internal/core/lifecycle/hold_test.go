@@ -33,6 +33,31 @@ func TestReleaseOf(t *testing.T) {
 	}
 }
 
+func TestHasSuccessor(t *testing.T) {
+	view := func(pod, other Observation) View {
+		return View{Members: map[string]Observation{"pod": pod, "other": other}}
+	}
+	active, dropped := Observation{State: Active, InRotation: true}, Observation{State: Draining, Terminating: true}
+	lastResort := Observation{State: Draining, Terminating: true, InRotation: true}
+	cloud := view(dropped, active)
+	cloud.External = true
+	for name, c := range map[string]struct {
+		views []View
+		want  bool
+	}{
+		"another pod is active":          {[]View{view(dropped, active)}, true},
+		"one agent's report is stale":    {[]View{view(active, active), view(dropped, active)}, true},
+		"no agent has heard":             {[]View{view(active, active)}, false},
+		"the other pod is draining too":  {[]View{view(dropped, dropped)}, false},
+		"an agent falls back on the pod": {[]View{view(lastResort, active)}, false},
+		"a cloud's balancer keeps flows": {[]View{cloud}, false},
+	} {
+		if got := HasSuccessor("pod", c.views); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
 func TestHoldBudget(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		seconds := func(name string) time.Duration {

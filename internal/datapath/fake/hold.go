@@ -73,3 +73,16 @@ func (n *node) isShielded(p Packet, backend netip.AddrPort) bool {
 	until := n.shields[netip.AddrPortFrom(backend.Addr(), p.To.Port)]
 	return p.To.Protocol == datapath.TCP && p.Interface != "" && time.Now().Before(until)
 }
+
+type mover struct{ kernel *Kernel }
+
+func (k *Kernel) NewMover(time.Duration) datapath.Mover { return mover{k} }
+
+func (m mover) Move(backends map[datapath.Address][]netip.AddrPort) error {
+	return m.kernel.write("move", func(n *node) error {
+		maps.DeleteFunc(n.entries, func(key flowKey, e *entry) bool {
+			return slices.Contains(backends[key.dialed], e.flow.Server)
+		})
+		return nil
+	})
+}

@@ -4,6 +4,7 @@ package linux
 import (
 	"log/slog"
 	"net/netip"
+	"time"
 
 	"github.com/evenkeel-lb/evenkeel/internal/datapath"
 	"github.com/evenkeel-lb/evenkeel/internal/datapath/conntrack"
@@ -54,4 +55,8 @@ func (k Kernel) Redirect(port uint16) datapath.Redirect {
 
 func (k Kernel) Shield() datapath.Shield {
 	return nft.Shield{Table: datapath.ShieldTable, NetNS: k.NetNS}
+}
+
+func (k Kernel) NewMover(udpIdle time.Duration) datapath.Mover {
+	return nft.NewMover(datapath.HoldTable, udpIdle, k.NetNS)
 }

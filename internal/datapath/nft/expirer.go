@@ -50,11 +50,29 @@ type watch struct {
 	pooled bool
 }
 
-func newExpirer(config datapath.Config, netNS int, log *slog.Logger) *expirer {
+func newExpirer(mover *mover, idle time.Duration, log *slog.Logger) *expirer {
 	return &expirer{
-		netNS: netNS, idle: config.UDPIdle, log: log, mover: newMover(config, netNS),
+		netNS: mover.netNS, idle: idle, log: log, mover: mover,
 		due: wake.New(), hurry: wake.New(), watched: map[datapath.Address]*watch{},
 	}
+}
+
+// Mover is a datapath.Mover: an expirer that makes one pass at each call.
+type Mover struct{ expirer *expirer }
+
+// NewMover names its detours after the table.
+func NewMover(table string, udpIdle time.Duration, netNS int) Mover {
+	return Mover{newExpirer(newMover(table, holdZones, netNS), udpIdle, slog.New(slog.DiscardHandler))}
+}
+
+// Move takes each frontend's UDP flows off these backends.
+func (m Mover) Move(backends map[datapath.Address][]netip.AddrPort) error {
+	watched := map[datapath.Address]*watch{}
+	for address, moving := range backends {
+		watched[address] = &watch{backends: moving, moving: moving}
+	}
+	_, err := m.expirer.expire(watched)
+	return err
 }
 
 // watchOf is nil for a frontend with nothing to expire.

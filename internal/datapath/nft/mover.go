@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/google/nftables"
@@ -31,9 +32,15 @@ const (
 	flowsPerDetour = 1024
 
 	// Each detour takes the next pair of zones, as a flow may move again while
-	// its last copies are there. Each of a host's two tables has its own pairs.
-	firstZone = 0xe000
+	// its last copies are there.
 	zonePairs = 512
+)
+
+// Each process that moves flows has its own zones. These are the first.
+const (
+	primaryZones = 0xe000 + 2*zonePairs*iota
+	secondaryZones
+	holdZones
 )
 
 // mover sends UDP flows to other backends without losing a datagram.
@@ -41,15 +48,20 @@ type mover struct {
 	table     string
 	netNS     int
 	firstZone uint16
-	turn      uint16
+
+	mu   sync.Mutex // guards turn, and the detour's table
+	turn uint16
 }
 
-func newMover(config datapath.Config, netNS int) *mover {
-	m := &mover{table: config.Table + detourSuffix, netNS: netNS, firstZone: firstZone, turn: rand.N[uint16](zonePairs)}
+func newMover(table string, firstZone uint16, netNS int) *mover {
+	return &mover{table: table + detourSuffix, netNS: netNS, firstZone: firstZone, turn: rand.N[uint16](zonePairs)}
+}
+
+func zonesOf(config datapath.Config) uint16 {
 	if config.Secondary {
-		m.firstZone += 2 * zonePairs
+		return secondaryZones
 	}
-	return m
+	return primaryZones
 }
 
 // move moves flows of one family. It does so even if their replies cannot be
@@ -58,6 +70,8 @@ func (m *mover) move(f family, flows []conntrack.Flow) error {
 	if len(flows) == 0 {
 		return nil
 	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	k, err := dialKernel(m.table, m.netNS)
 	if err != nil {
 		return err

@@ -188,6 +188,29 @@ func TestDeletingABusyFlowLosesItsReplies(t *testing.T) {
 	}
 }
 
+func TestANewProcessMovesTheFlowsOfABackendThatItDoesNotKnow(t *testing.T) {
+	eachFamily(t, func(t *testing.T, n *network) {
+		backends := n.slowBackends(10 * time.Millisecond)
+		serveFrom := func(b *slowBackend) {
+			pool := &datapath.Pool{Backends: []datapath.Backend{b.Backend}}
+			n.apply(datapath.Frontend{Address: n.address(datapath.UDP), Route: datapath.Route{Pool: pool}, Serving: []netip.AddrPort{b.AddrPort}})
+		}
+		serveFrom(backends[0])
+		load := n.steadyFlows(n.client, 1)
+		// Until its first answer, a flow has only one query in flight.
+		eventually(t, "the flow is busy", func() bool { return load.answered.Load() > 0 })
+		answer := backends[0].withholdAnswer(t)
+
+		n.restart(datapath.Config{})
+		serveFrom(backends[1])
+		eventually(t, "the flow has left", func() bool { return n.liveFlows(backends[0].Backend) == 0 })
+		answer()
+		if lost := load.stop(); lost != 0 {
+			t.Errorf("%d queries were lost", lost)
+		}
+	})
+}
+
 func TestAMoveLeavesOnlyEntriesThatLookIdleAndSoonEnd(t *testing.T) {
 	n := newNetwork(t, ipv4)
 	n.restart(datapath.Config{UDPIdle: 5 * time.Second})

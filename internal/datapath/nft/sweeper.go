@@ -32,6 +32,9 @@ type sweeper struct {
 	log     *slog.Logger
 	observe func(datapath.Sweep)
 	due     wake.Signal
+	mover   *mover
+	// hasSwept is false until the flows that an earlier process left have been judged.
+	hasSwept bool
 
 	mu sync.Mutex // guards the fields below
 	// serving mirrors Frontend.Serving, as committed.
@@ -39,9 +42,9 @@ type sweeper struct {
 	pending map[datapath.Address]struct{}
 }
 
-func newSweeper(netNS int, log *slog.Logger) *sweeper {
+func newSweeper(mover *mover, log *slog.Logger) *sweeper {
 	return &sweeper{
-		netNS: netNS, log: log, observe: func(datapath.Sweep) {}, due: wake.New(),
+		netNS: mover.netNS, mover: mover, log: log, observe: func(datapath.Sweep) {}, due: wake.New(),
 		serving: map[datapath.Address][]netip.AddrPort{}, pending: map[datapath.Address]struct{}{},
 	}
 }
@@ -87,6 +90,7 @@ func (s *sweeper) run(ctx context.Context) {
 
 		start := time.Now()
 		suspects, err := s.sweep(addresses)
+		s.hasSwept = s.hasSwept || err == nil
 		busy := time.Since(start)
 		if len(suspects) > 0 {
 			// The answer may be on its way, and a deletion would then cut an open connection.
@@ -135,12 +139,34 @@ func (s *sweeper) sweep(addresses map[datapath.Address]struct{}) (suspects []con
 		s.mu.Unlock()
 		if query.Unanswered {
 			suspects, flows = append(suspects, flows...), nil
+		} else if !s.hasSwept {
+			var moveErr error
+			flows, moveErr = s.moveBusy(table, flows)
+			errs = append(errs, moveErr)
 		}
 		deleted, err := table.Delete(flows)
 		errs = append(errs, listErr, err)
 		s.observe(datapath.Sweep{IPv6: query.IPv6, Deleted: deleted, Took: time.Since(start)})
 	}
 	return suspects, errors.Join(errs...)
+}
+
+// moveBusy moves those of one family's UDP flows that may await a reply, and returns the rest. A new process
+// cannot tell a backend that has gone from one that was draining, as after a change of selector.
+func (s *sweeper) moveBusy(table *conntrack.Conn, flows []conntrack.Flow) (rest []conntrack.Flow, err error) {
+	timeouts, err := table.UDPTimeouts()
+	if err != nil || len(flows) == 0 {
+		return flows, err
+	}
+	var busy []conntrack.Flow
+	for _, f := range flows {
+		if f.Translated() && timeouts.Idle(f) < datapath.LateReplies {
+			busy = append(busy, f)
+		} else {
+			rest = append(rest, f)
+		}
+	}
+	return rest, s.mover.move(familyOf(flows[0].Server.Addr()), busy)
 }
 
 // deleteIfUnanswered reads each flow again just before it deletes it.

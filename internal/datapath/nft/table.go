@@ -54,10 +54,11 @@ type Table struct {
 
 // NewTable touches nothing until the first Commit. A namespace's descriptor of zero means the caller's.
 func NewTable(config datapath.Config, netNS int, log *slog.Logger) *Table {
+	mover := newMover(config.Table, zonesOf(config), netNS)
 	return &Table{
 		config: config, netNS: netNS, log: log, families: hostFamilies(), state: newState(config.Secondary),
 		written: map[datapath.ServiceKey]datapath.Service{}, refused: map[datapath.ServiceKey]datapath.Service{},
-		sweeper: newSweeper(netNS, log), expirer: newExpirer(config, netNS, log), attention: wake.New(),
+		sweeper: newSweeper(mover, log), expirer: newExpirer(mover, config.UDPIdle, log), attention: wake.New(),
 	}
 }
 

@@ -21,6 +21,8 @@ const (
 	movedAfter = 2 * time.Second
 	// moveLead is how long before the timeout UDP flows are moved, so that they are seen to have gone by then.
 	moveLead = 2 * movedAfter
+	// lastMove is when the hold moves those that are left. A running agent has had a second by then.
+	lastMove = moveLead - time.Second
 	// lastGoodbye is how long before the timeout clients are told to leave, even if the pod is a last resort.
 	lastGoodbye = 5 * time.Second
 	// overdue is when they are told even if a balancer has not confirmed. It may be down, or the API may be,

@@ -111,6 +111,8 @@ type Observation struct {
 	Replaceable bool
 	// Alone is true if one of the pod's Services has no other pod, and none can come while this one runs.
 	Alone bool
+	// HasSuccessor is true if another pod could take its UDP flows, in any of its Services.
+	HasSuccessor bool
 	// Stopped is true once a stalled deletion has gone through.
 	Stopped bool
 
@@ -141,6 +143,8 @@ type Action struct {
 	// Withdraw takes the pod out of rotation, which Kubernetes is not going to do.
 	Withdraw   bool
 	SayGoodbye bool
+	// MoveOwnFlows moves the UDP flows that this node keeps, as its agent has not.
+	MoveOwnFlows bool
 	// WaitsAnyway is true if no look at the connections could release the pod soon.
 	WaitsAnyway bool
 	// Wake is the time until the next deadline, if that is positive.
@@ -196,10 +200,11 @@ func (m *Machine) Step(now time.Time, o Observation) Action {
 		AwaitedBalancer: o.awaitsBalancer(),
 		StillArriving:   m.arrived && now.Sub(m.lastArrival) < lifecycle.Quiet,
 
-		Withdraw:    o.Cause.InHook() && o.Cause != Deleted,
-		SayGoodbye:  o.Goodbye && (m.phase != AwaitingBalancer || now.Sub(m.start) >= m.goodbyeAnyway()),
-		WaitsAnyway: m.waitsAnyway(now),
-		Wake:        m.wake(now),
+		Withdraw:     o.Cause.InHook() && o.Cause != Deleted,
+		SayGoodbye:   o.Goodbye && (m.phase != AwaitingBalancer || now.Sub(m.start) >= m.goodbyeAnyway()),
+		MoveOwnFlows: m.flowsAreStranded(now, holding),
+		WaitsAnyway:  m.waitsAnyway(now),
+		Wake:         m.wake(now),
 	}
 	// Whoever makes a Drain keeps its time.
 	timedOut := o.Cause.InHook() && now.Sub(m.start) >= m.limit(holding)
@@ -223,6 +228,13 @@ func (m *Machine) goodbyeAnyway() time.Duration {
 		return min(lastChance, overdue)
 	}
 	return lastChance
+}
+
+// flowsAreStranded reports whether UDP flows are still here that a running agent would have moved by now.
+func (m *Machine) flowsAreStranded(now time.Time, holding []Connection) bool {
+	// However short the limit, an agent gets its time.
+	isOverdue := now.Sub(m.start) >= max(m.usualLimit()-lastMove, movedAfter)
+	return m.last.HasSuccessor && isOverdue && slices.ContainsFunc(holding, func(c Connection) bool { return c.IsUDP() && !c.Moved })
 }
 
 // limit is when the pod is released, drained or not. An HTTP request in progress gets the whole Limit.
@@ -408,7 +420,8 @@ func (m *Machine) wake(now time.Time) time.Duration {
 	limit := m.start.Add(m.usualLimit())
 	var soonest time.Duration
 	for _, at := range []time.Time{
-		quiet, m.start.Add(m.minimum()), m.start.Add(m.goodbyeAnyway()), limit.Add(-moveLead), limit, m.start.Add(m.last.Limit()),
+		quiet, m.start.Add(m.minimum()), m.start.Add(m.goodbyeAnyway()),
+		limit.Add(-moveLead), limit.Add(-lastMove), limit, m.start.Add(m.last.Limit()),
 	} {
 		if left := at.Sub(now); left > 0 && (soonest == 0 || left < soonest) {
 			soonest = left

@@ -320,3 +320,29 @@ func TestDescribeNamesTheBusiestPeers(t *testing.T) {
 		t.Errorf("got %q", got)
 	}
 }
+
+func TestWhenTheHoldMovesFlowsItself(t *testing.T) {
+	moved := udp(0, false)
+	moved.Moved = true
+	for name, c := range map[string]struct {
+		connection   Connection
+		timeout      time.Duration
+		hasSuccessor bool
+		want         time.Duration
+	}{
+		"a session":                   {udp(0, false), timeout, true, timeout - lastMove},
+		"DNS":                         {udp(0, true), timeout, true, timeout - lastMove},
+		"a short timeout":             {udp(0, false), lastMove, true, movedAfter},
+		"the agent has moved it":      {moved, timeout, true, never},
+		"there is no other pod":       {udp(0, false), timeout, false, never},
+		"only TCP connections remain": {tcp(1, true), timeout, true, never},
+	} {
+		actions := play(func(_ time.Duration, o *Observation) {
+			o.Balancer = lifecycle.Unconfirmed
+			o.Connections, o.Timeout, o.HasSuccessor = []Connection{c.connection}, c.timeout, c.hasSuccessor
+		})
+		if got := first(actions, func(a Action) bool { return a.MoveOwnFlows }); got != c.want {
+			t.Errorf("%s: the flows move after %v, want %v", name, got, c.want)
+		}
+	}
+}
