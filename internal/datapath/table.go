@@ -30,7 +30,7 @@ type Table interface {
 	// Reconfigure changes Pods, NodePortRanges and Balancer, and ignores the other fields.
 	Reconfigure(config Config)
 
-	// Commit applies what was set, in one transaction. When it returns nil, no new connection
+	// Commit applies what was set, all at once. When it returns nil, no new connection
 	// goes to a backend that has left, unless its Service was Refused. After an error the
 	// kernel has the old state or the new, and Commit should be called again.
 	Commit() (Outcome, error)

@@ -98,10 +98,10 @@ func (w *watch) movesMore(last *watch) bool {
 	return slices.ContainsFunc(w.moving, func(b netip.AddrPort) bool { return !moved[b] })
 }
 
-func setOf(backends []netip.AddrPort) map[netip.AddrPort]bool {
-	set := make(map[netip.AddrPort]bool, len(backends))
-	for _, b := range backends {
-		set[b] = true
+func setOf[T comparable](members []T) map[T]bool {
+	set := make(map[T]bool, len(members))
+	for _, member := range members {
+		set[member] = true
 	}
 	return set
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"log/slog"
+	"math"
 	"net/netip"
 	"slices"
 	"testing"
@@ -148,6 +149,7 @@ func TestAnyHistoryLeavesTheKernelAsOneLoadDoes(t *testing.T) {
 			what, set := drawSetting(t)
 			wanted[what] = set
 			set(table)
+			table.batchSize = rapid.SampledFrom([]int{3, slotsPerBatch}).Draw(t, "batch size")
 			switch rapid.SampledFrom([]string{"commit", "commit", "commit", "commit", "commit", "wait", "wait", "fail", "restart"}).Draw(t, "then") {
 			case "commit":
 				commit(table)
@@ -178,11 +180,7 @@ func TestAnyHistoryLeavesTheKernelAsOneLoadDoes(t *testing.T) {
 func TestALargeTableLoadsAndChanges(t *testing.T) {
 	n := newNetwork(t, ipv4)
 	big := n.frontend(datapath.TCP)
-	big.Port, big.Route.Pool.Name = 81, "big"
-	for i := range datapath.MaxBackends + 10 {
-		ip := netip.AddrFrom4([4]byte{10, 1, byte(i >> 8), byte(i)})
-		big.Route.Pool.Backends = append(big.Route.Pool.Backends, datapath.Backend{AddrPort: netip.AddrPortFrom(ip, 80)})
-	}
+	big.Port, big.Route.Pool = 81, poolOf("big", datapath.MaxBackends+10)
 	n.apply(big, n.frontend(datapath.TCP, 0))
 	n.ask(n.client, anySource, n.address(datapath.TCP))
 
@@ -190,5 +188,42 @@ func TestALargeTableLoadsAndChanges(t *testing.T) {
 	n.apply(big)
 	if got := n.ask(n.client, anySource, big.Address); got.server != n.backend(2).Addr() {
 		t.Errorf("got %v", got)
+	}
+}
+
+// The kernel's memory goes with the size of a transaction, which a small buffer bounds.
+func TestALargePoolComesAndGoesInSmallTransactions(t *testing.T) {
+	for _, batchSize := range []int{slotsPerBatch, math.MaxInt} {
+		n := newNetwork(t, ipv4)
+		small := n.frontend(datapath.TCP, 0)
+		n.apply(small)
+		n.table.batchSize = batchSize
+		n.limitWrites(100_000)
+
+		large := small
+		large.Route.Pool = poolOf(small.Route.Pool.Name, datapath.MaxBackends)
+		n.apply(large)
+		if refused, want := n.table.Refused(keyOf("service")), batchSize == math.MaxInt; refused != want {
+			t.Fatalf("in batches of %d: refused is %v", batchSize, refused)
+		}
+		n.apply(n.frontend(datapath.TCP, 1))
+		if got := n.ask(n.client, anySource, small.Address); got.server != n.backend(1).Addr() {
+			t.Errorf("in batches of %d: the connection goes to %v", batchSize, got.server)
+		}
+		if left := n.table.noted(ipv4, setBackends); len(left) != 1 {
+			t.Errorf("in batches of %d: %d slots are left", batchSize, len(left))
+		}
+	}
+}
+
+func TestARefusedChangeLeavesNoneOfItsBatchesBehind(t *testing.T) {
+	n := newNetwork(t, ipv4)
+	n.apply(n.frontend(datapath.TCP, 0))
+	n.limitWrites(100_000)
+	large := n.restricted(1, only(append(n.family.strangers(20_000), n.host(10))...))[0]
+	large.Route.Pool = poolOf(large.Route.Pool.Name, 3*slotsPerBatch)
+	n.apply(large)
+	if left := n.table.noted(ipv4, setBackends); !n.table.Refused(keyOf("service")) || len(left) != 1 {
+		t.Errorf("refused is %v, and %d slots are left", n.table.Refused(keyOf("service")), len(left))
 	}
 }

@@ -71,6 +71,8 @@ type changes struct {
 	// elements has +1 for those to add and -1 for those to delete. It is nil
 	// while the kernel's state is unknown and everything must be loaded.
 	elements map[element]int8
+	// formerSizes has the size that the kernel knows of each pool that has been set.
+	formerSizes map[poolID]int
 	// sweep lists the addresses whose flows may have gone stale, and touched
 	// all whose frontend was replaced.
 	sweep, touched map[datapath.Address]struct{}
@@ -93,7 +95,11 @@ func newState(secondary bool) *state {
 		claims:      map[datapath.Address][]claim{},
 		shared:      map[element]int{},
 		pinTimeouts: map[time.Duration]int{},
-		changes:     changes{sweep: map[datapath.Address]struct{}{}, touched: map[datapath.Address]struct{}{}},
+		changes: changes{
+			formerSizes: map[poolID]int{},
+			sweep:       map[datapath.Address]struct{}{},
+			touched:     map[datapath.Address]struct{}{},
+		},
 	}
 }
 
@@ -266,6 +272,9 @@ func (s *state) newPool(key datapath.ServiceKey, name string, f family) *pool {
 }
 
 func (s *state) updatePool(p *pool, spec *datapath.Pool) {
+	if _, isSet := s.changes.formerSizes[p.id]; !isSet {
+		s.changes.formerSizes[p.id] = len(p.slots)
+	}
 	s.updateSlots(p, spec.Backends)
 	s.replaceShared(refusalElements(p.family, p.id, p.refusedPercent), refusalElements(p.family, p.id, spec.RefusedPercent))
 	p.refusedPercent = spec.RefusedPercent

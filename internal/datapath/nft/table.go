@@ -39,6 +39,8 @@ type Table struct {
 	pinChains []time.Duration
 	// hops are the elements of setHops in the kernel, each of which has a chain too.
 	hops map[element]bool
+	// batchSize is slotsPerBatch, but for tests.
+	batchSize int
 	// failedLoads counts the full loads that have failed in a row.
 	failedLoads int
 	// purged is true from a purge of pins until the next audit.
@@ -56,7 +58,7 @@ type Table struct {
 func NewTable(config datapath.Config, netNS int, log *slog.Logger) *Table {
 	mover := newMover(config.Table, zonesOf(config), netNS)
 	return &Table{
-		config: config, netNS: netNS, log: log, families: hostFamilies(), state: newState(config.Secondary),
+		config: config, netNS: netNS, log: log, families: hostFamilies(), state: newState(config.Secondary), batchSize: slotsPerBatch,
 		written: map[datapath.ServiceKey]datapath.Service{}, refused: map[datapath.ServiceKey]datapath.Service{},
 		sweeper: newSweeper(mover, log), expirer: newExpirer(mover, config.UDPIdle, log), attention: wake.New(),
 	}
@@ -145,7 +147,7 @@ func (t *Table) stopMonitor() {
 	}
 }
 
-// Commit applies what was Set, in one transaction. When it returns nil, no new
+// Commit applies what was Set, all at once. When it returns nil, no new
 // connection goes to a backend that has left, unless its Service was Refused. After
 // an error the kernel has the old state or the new, and Commit should be called again.
 func (t *Table) Commit() (datapath.Outcome, error) {
@@ -192,6 +194,7 @@ func (t *Table) commit() (datapath.Outcome, error) {
 	// A flow that moved before the purge could follow its pin back.
 	defer t.expirer.follow(t.state, changes.touched)
 	changes.elements = map[element]int8{}
+	changes.formerSizes = map[poolID]int{}
 	changes.touched = map[datapath.Address]struct{}{}
 	changes.sweep = map[datapath.Address]struct{}{}
 
@@ -371,12 +374,13 @@ func (t *Table) sweepFormerFrontends(f family) {
 	}
 }
 
-func (t *Table) update() error {
+// switchOver writes all the changes but those for later, in one transaction.
+func (t *Table) switchOver(later map[element]bool) error {
 	k := t.kernel
 	changed := func(delta int8) iter.Seq[element] {
 		return t.supported(func(yield func(element) bool) {
 			for e, d := range t.state.changes.elements {
-				if d == delta && !yield(e) {
+				if d == delta && !later[e] && !yield(e) {
 					return
 				}
 			}

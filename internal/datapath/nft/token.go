@@ -40,12 +40,14 @@ func newToken(pool poolID, backends int, route datapath.Route) token {
 	t := pool | token(route.Masquerade)<<masqueradeShift
 	switch {
 	case backends > 0:
-		return t | token(bits.Len(uint(backends-1)))
+		return t | token(drawClass(backends))
 	case route.DropIfEmpty:
 		return t | actionDrop
 	}
 	return t | actionRefuse
 }
+
+func drawClass(backends int) int { return bits.Len(uint(backends - 1)) }
 
 func (t token) bytes() []byte { return native32(uint32(t)) }
 
