@@ -7,11 +7,11 @@ import (
 )
 
 // While anything on the machine listens for changes to nftables, as our monitor does, the
-// kernel takes a page for each element of a transaction, and keeps them all until its end.
+// kernel takes 8 KiB for each element of a transaction, and keeps it all until the end.
 // So the slots that no packet can reach are written apart from a large change, in batches.
 // Packets still see the change all at once.
 
-// slotsPerBatch takes 8 MiB of those pages.
+// slotsPerBatch takes 16 MiB of that memory.
 const slotsPerBatch = 2000
 
 // reach is the number of slots among which a pool of this size draws.
