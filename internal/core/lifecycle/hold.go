@@ -79,7 +79,8 @@ func HoldBudget(podGrace, added, deletionGrace time.Duration) time.Duration {
 // HasSuccessor reports whether a flow that leaves the pod would reach another pod of this Service.
 // Some agent must have heard that the pod is going, though that of its own node may be down.
 func HasSuccessor(uid string, views []View) bool {
-	if ConfirmationOf(uid, views) == LastResort {
+	fallsBack := func(v View) bool { return v.Members[uid].Terminating && v.Members[uid].InRotation }
+	if slices.ContainsFunc(views, fallsBack) {
 		return false
 	}
 	for _, v := range views {

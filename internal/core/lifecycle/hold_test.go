@@ -50,6 +50,7 @@ func TestHasSuccessor(t *testing.T) {
 		"no agent has heard":             {[]View{view(active, active)}, false},
 		"the other pod is draining too":  {[]View{view(dropped, dropped)}, false},
 		"an agent falls back on the pod": {[]View{view(lastResort, active)}, false},
+		"the same, beside a stale one":   {[]View{view(active, active), view(lastResort, active)}, false},
 		"a cloud's balancer keeps flows": {[]View{cloud}, false},
 	} {
 		if got := HasSuccessor("pod", c.views); got != c.want {
