@@ -43,8 +43,8 @@ func (s *state) unreachedSlots() (early, late []element) {
 
 // update writes the changes, most of the time in a single transaction.
 func (t *Table) update() error {
-	changes := &t.state.changes
-	if len(changes.elements) <= t.batchSize {
+	// Where transactions are limited, batches would build a table that no restart could load.
+	if len(t.state.changes.elements) <= t.batchSize || t.kernel.limit != 0 {
 		return t.switchOver(nil)
 	}
 	early, late := t.state.unreachedSlots()
@@ -54,12 +54,9 @@ func (t *Table) update() error {
 	if err := t.switchOver(setOf(late)); err != nil {
 		return err
 	}
-	err := t.inBatches(late, t.kernel.deleteElements)
-	if err != nil {
-		// The kernel has the change, so it cannot be set aside any more.
-		changes.elements = nil
-	}
-	return err
+	// The kernel has the change, so it cannot be set aside any more.
+	clear(t.written)
+	return t.inBatches(late, t.kernel.deleteElements)
 }
 
 // inBatches strikes what it has written off the changes, which the caller may try again.

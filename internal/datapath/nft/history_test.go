@@ -227,3 +227,36 @@ func TestARefusedChangeLeavesNoneOfItsBatchesBehind(t *testing.T) {
 		t.Errorf("refused is %v, and %d slots are left", n.table.Refused(keyOf("service")), len(left))
 	}
 }
+
+func TestALimitedSocketRefusesAPoolThatItCouldNotLoadAgain(t *testing.T) {
+	n := newNetwork(t, ipv4)
+	f := n.frontend(datapath.TCP, 0)
+	n.apply(f)
+	n.limitWrites(100_000)
+	n.table.kernel.limit = 200_000
+	f.Route.Pool = poolOf(f.Route.Pool.Name, datapath.MaxBackends)
+	n.apply(f)
+	if !n.table.Refused(keyOf("service")) {
+		t.Error("the pool was written")
+	}
+}
+
+func TestAChangeThatTookEffectIsNotSetAside(t *testing.T) {
+	n := newNetwork(t, ipv4)
+	f := n.frontend(datapath.TCP)
+	f.Route.Pool = poolOf("web", 4096)
+	n.apply(f)
+
+	// There is room for the change itself, but not for deleting the slots that it leaves.
+	n.limitWrites(10_000)
+	f.Route.Pool = poolOf("web", 1024)
+	n.table.SetService(keyOf("service"), datapath.Service{Frontends: []datapath.Frontend{f}})
+	if _, err := n.table.Commit(); !isTooLarge(err) || n.table.Refused(keyOf("service")) {
+		t.Fatalf("got error %v, and refused is %v", err, n.table.Refused(keyOf("service")))
+	}
+	_, err := n.table.Commit()
+	must(t, err)
+	if left := n.table.noted(ipv4, setBackends); len(left) != 1024 {
+		t.Errorf("%d slots are left", len(left))
+	}
+}

@@ -21,7 +21,7 @@ func isTooLarge(err error) bool {
 }
 
 // Refused reports whether the last Commit left out a Service's change, because
-// the kernel had no room for it. It is tried again at each audit.
+// the kernel had no room for it. It is tried again every AuditInterval.
 func (t *Table) Refused(key datapath.ServiceKey) bool {
 	_, refused := t.refused[key]
 	return refused

@@ -231,11 +231,13 @@ func TestARefusedServiceHoldsUpNoOther(t *testing.T) {
 	n.ask(n.client, kept.Addr(), address)
 	n.wantDropped(struck.Addr(), address)
 
-	n.table.auditDue.Store(true)
-	commit("at an audit", datapath.Unchanged, true)
+	n.table.retryDue.Store(true)
+	commit("at the next try", datapath.Unchanged, true)
 
 	n.limitWrites(socketBuffer)
 	n.table.auditDue.Store(true)
+	commit("after lost notifications", datapath.Unchanged, true)
+	n.table.retryDue.Store(true)
 	commit("once there is room", datapath.Updated, false)
 	n.ask(n.client, added.Addr(), address)
 }

@@ -51,7 +51,10 @@ type Table struct {
 	monitor *monitor
 	// auditDue asks the next Commit to look for damage, and damaged asks it to repair some.
 	auditDue, damaged atomic.Bool
-	attention         wake.Signal
+	// retryDue asks it to try what was set aside. Only the clock sets it: a try can
+	// overflow the monitor, and so bring on an audit.
+	retryDue  atomic.Bool
+	attention wake.Signal
 }
 
 // NewTable touches nothing until the first Commit. A namespace's descriptor of zero means the caller's.
@@ -111,6 +114,7 @@ func (t *Table) Run(ctx context.Context) error {
 			case <-ctx.Done():
 				return nil
 			case <-ticker.C:
+				t.retryDue.Store(true)
 				t.raise(&t.auditDue)
 			}
 		}
@@ -151,7 +155,7 @@ func (t *Table) stopMonitor() {
 // connection goes to a backend that has left, unless its Service was Refused. After
 // an error the kernel has the old state or the new, and Commit should be called again.
 func (t *Table) Commit() (datapath.Outcome, error) {
-	if t.auditDue.Load() {
+	if t.retryDue.Swap(false) {
 		t.retryRefused()
 	}
 	outcome, err := t.commit()
