@@ -24,6 +24,14 @@ const (
 	handshakeTakes = 250 * time.Millisecond
 )
 
+type passKind int
+
+const (
+	// firstPass judges the flows that an earlier process left.
+	firstPass passKind = iota
+	laterPass
+)
+
 // sweeper deletes the conntrack entries that would keep sending packets past a
 // frontend, or to a backend that has gone. Established connections are never
 // among them.
@@ -33,8 +41,6 @@ type sweeper struct {
 	observe func(datapath.Sweep)
 	due     wake.Signal
 	mover   *mover
-	// hasSwept is false until the flows that an earlier process left have been judged.
-	hasSwept bool
 
 	mu sync.Mutex // guards the fields below
 	// serving mirrors Frontend.Serving, as committed.
@@ -77,6 +83,7 @@ func (s *sweeper) scheduleLocked(addresses map[datapath.Address]struct{}) {
 }
 
 func (s *sweeper) run(ctx context.Context) {
+	pass := firstPass
 	for {
 		select {
 		case <-ctx.Done():
@@ -89,8 +96,10 @@ func (s *sweeper) run(ctx context.Context) {
 		s.mu.Unlock()
 
 		start := time.Now()
-		suspects, err := s.sweep(addresses)
-		s.hasSwept = s.hasSwept || err == nil
+		suspects, err := s.sweep(addresses, pass)
+		if err == nil {
+			pass = laterPass
+		}
 		busy := time.Since(start)
 		if len(suspects) > 0 {
 			// The answer may be on its way, and a deletion would then cut an open connection.
@@ -114,7 +123,7 @@ func (s *sweeper) run(ctx context.Context) {
 }
 
 // sweep deletes the stale UDP flows, and returns the stale connections that have had no answer yet.
-func (s *sweeper) sweep(addresses map[datapath.Address]struct{}) (suspects []conntrack.Flow, err error) {
+func (s *sweeper) sweep(addresses map[datapath.Address]struct{}, pass passKind) (suspects []conntrack.Flow, err error) {
 	queries := map[conntrack.Query]struct{}{}
 	nodePorts := false
 	for a := range addresses {
@@ -139,7 +148,7 @@ func (s *sweeper) sweep(addresses map[datapath.Address]struct{}) (suspects []con
 		s.mu.Unlock()
 		if query.Unanswered {
 			suspects, flows = append(suspects, flows...), nil
-		} else if !s.hasSwept {
+		} else if pass == firstPass {
 			var moveErr error
 			flows, moveErr = s.moveBusy(table, flows)
 			errs = append(errs, moveErr)

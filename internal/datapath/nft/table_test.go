@@ -245,7 +245,7 @@ func TestUDPFlowsFollowServingBackends(t *testing.T) {
 		draining := n.frontend(datapath.UDP, 1)
 		draining.Serving = n.frontend(datapath.UDP, 0, 1).Serving
 		n.apply(draining)
-		_, err = n.table.sweeper.sweep(map[datapath.Address]struct{}{n.address(datapath.UDP): {}})
+		_, err = n.table.sweeper.sweep(map[datapath.Address]struct{}{n.address(datapath.UDP): {}}, laterPass)
 		must(t, err)
 		eventually(t, "the flow is still with its draining backend", reaches(0))
 
@@ -287,7 +287,7 @@ func TestAHandshakeUnderWaySurvivesItsBackendsLeaving(t *testing.T) {
 	s := newSweeper(newMover("test", primaryZones, n.router.Fd()), slog.New(slog.DiscardHandler))
 	s.serving[address] = []netip.AddrPort{n.backend(1).AddrPort}
 	s.observe = func(pass datapath.Sweep) { deleted += pass.Deleted }
-	suspects, err := s.sweep(map[datapath.Address]struct{}{address: {}})
+	suspects, err := s.sweep(map[datapath.Address]struct{}{address: {}}, laterPass)
 	must(t, err)
 	must(t, n.pods.Command(t.Context(), "nft", "delete table ip late").Run())
 	must(t, <-done)
