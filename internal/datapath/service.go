@@ -113,8 +113,11 @@ type Frontend struct {
 	Terminating []netip.AddrPort
 	// Moving lists those of them whose UDP flows are balanced afresh now, while
 	// their replies pass for LateReplies. The flows must have somewhere else to go.
-	Moving  []netip.AddrPort
-	Welcome Welcome
+	Moving []netip.AddrPort
+	// MovesInherited has a new process move, and not forget, the busy UDP flows of backends that are not
+	// Serving. It cannot tell one that has gone from one that was draining, as after a change of selector.
+	MovesInherited bool
+	Welcome        Welcome
 	// Resting lists the backends that are not serving. Their open connections go on.
 	Resting []netip.AddrPort
 	// OnHost lists the backends on this host, whatever their state: one that is not ready still has its connections.

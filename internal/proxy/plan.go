@@ -124,6 +124,7 @@ func (p *planner) addPort(result *plan, spec *serviceSpec, sources sourcesByAddr
 		f.Serving = port.flows.serving
 		f.Terminating = port.flows.terminating
 		f.Moving = port.flows.moving(f)
+		f.MovesInherited = spec.moveUDP
 		result.forwarding.Frontends = append(result.forwarding.Frontends, f)
 	}
 

@@ -78,5 +78,8 @@ func TestWhenUDPFlowsMove(t *testing.T) {
 		if got := fmt.Sprint(f.Moving, " of ", f.Serving); got != c.want {
 			t.Errorf("%s: got %s, want %s", name, got, c.want)
 		}
+		if want := name != "switched off" && name != "not evenkeel's"; f.MovesInherited != want {
+			t.Errorf("%s: a new process would move flows: %t", name, f.MovesInherited)
+		}
 	}
 }

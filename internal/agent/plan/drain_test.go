@@ -48,6 +48,9 @@ func TestWhenUDPFlowsMove(t *testing.T) {
 		if got, want := fmt.Sprint(forwarding[0].Moving), map[bool]string{true: "[10.0.0.1:5353]", false: "[]"}[c.moves]; got != want {
 			t.Errorf("%s: got %s, want %s", name, got, want)
 		}
+		if got := forwarding[0].MovesInherited; got != s.movesUDP {
+			t.Errorf("%s: a new process would move flows: %t", name, got)
+		}
 	}
 }
 

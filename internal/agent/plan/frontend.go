@@ -31,10 +31,11 @@ func (b backend) isPicked(rotation lifecycle.Rotation) bool {
 func (s *serviceOnAddress) frontend(found Checks, port model.Port, inRotation []bool) datapath.Frontend {
 	pool := &datapath.Pool{Name: port.Name, Affinity: s.service.Affinity}
 	frontend := datapath.Frontend{
-		Address:       datapath.Address{IP: s.address, Port: port.Number, Protocol: datapath.Protocol(port.Protocol)},
-		Route:         datapath.Route{Pool: pool},
-		KeepDeadFlows: !s.retriesRefused && port.Protocol == model.TCP && s.service.Routes == nil,
-		ServesInside:  s.service.IsOnNodes() || s.service.IsGateways(),
+		Address:        datapath.Address{IP: s.address, Port: port.Number, Protocol: datapath.Protocol(port.Protocol)},
+		Route:          datapath.Route{Pool: pool},
+		KeepDeadFlows:  !s.retriesRefused && port.Protocol == model.TCP && s.service.Routes == nil,
+		MovesInherited: s.movesUDP,
+		ServesInside:   s.service.IsOnNodes() || s.service.IsGateways(),
 	}
 	if !s.service.ExternalLocal {
 		frontend.Route.Masquerade = datapath.FromAnywhere

@@ -188,27 +188,40 @@ func TestDeletingABusyFlowLosesItsReplies(t *testing.T) {
 	}
 }
 
+// lostToANewProcess counts the queries that a busy flow loses when a new process does not know its backend.
+func (n *network) lostToANewProcess(movesInherited bool) int64 {
+	backends := n.slowBackends(10 * time.Millisecond)
+	serveFrom := func(b *slowBackend) {
+		n.apply(datapath.Frontend{
+			Address: n.address(datapath.UDP), Route: datapath.Route{Pool: &datapath.Pool{Backends: []datapath.Backend{b.Backend}}},
+			Serving: []netip.AddrPort{b.AddrPort}, MovesInherited: movesInherited,
+		})
+	}
+	serveFrom(backends[0])
+	load := n.steadyFlows(n.client, 1)
+	// Until its first answer, a flow has only one query in flight.
+	eventually(n.t, "the flow is busy", func() bool { return load.answered.Load() > 0 })
+	answer := backends[0].withholdAnswer(n.t)
+
+	n.restart(datapath.Config{})
+	serveFrom(backends[1])
+	eventually(n.t, "the flow has left", func() bool { return n.liveFlows(backends[0].Backend) == 0 })
+	answer()
+	return load.stop()
+}
+
 func TestANewProcessMovesTheFlowsOfABackendThatItDoesNotKnow(t *testing.T) {
 	eachFamily(t, func(t *testing.T, n *network) {
-		backends := n.slowBackends(10 * time.Millisecond)
-		serveFrom := func(b *slowBackend) {
-			pool := &datapath.Pool{Backends: []datapath.Backend{b.Backend}}
-			n.apply(datapath.Frontend{Address: n.address(datapath.UDP), Route: datapath.Route{Pool: pool}, Serving: []netip.AddrPort{b.AddrPort}})
-		}
-		serveFrom(backends[0])
-		load := n.steadyFlows(n.client, 1)
-		// Until its first answer, a flow has only one query in flight.
-		eventually(t, "the flow is busy", func() bool { return load.answered.Load() > 0 })
-		answer := backends[0].withholdAnswer(t)
-
-		n.restart(datapath.Config{})
-		serveFrom(backends[1])
-		eventually(t, "the flow has left", func() bool { return n.liveFlows(backends[0].Backend) == 0 })
-		answer()
-		if lost := load.stop(); lost != 0 {
+		if lost := n.lostToANewProcess(true); lost != 0 {
 			t.Errorf("%d queries were lost", lost)
 		}
 	})
+}
+
+func TestANewProcessThatMayNotMoveFlowsLosesTheirReplies(t *testing.T) {
+	if lost := newNetwork(t, ipv4).lostToANewProcess(false); lost == 0 {
+		t.Error("no query was lost")
+	}
 }
 
 func TestAMoveLeavesOnlyEntriesThatLookIdleAndSoonEnd(t *testing.T) {

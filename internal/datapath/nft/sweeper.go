@@ -42,16 +42,21 @@ type sweeper struct {
 	due     wake.Signal
 	mover   *mover
 
-	mu sync.Mutex // guards the fields below
-	// serving mirrors Frontend.Serving, as committed.
-	serving map[datapath.Address][]netip.AddrPort
+	mu      sync.Mutex // guards the fields below
+	kept    map[datapath.Address]keptFlows
 	pending map[datapath.Address]struct{}
+}
+
+// keptFlows mirrors the fields of a Frontend, as committed.
+type keptFlows struct {
+	serving        []netip.AddrPort
+	movesInherited bool
 }
 
 func newSweeper(mover *mover, log *slog.Logger) *sweeper {
 	return &sweeper{
 		netNS: mover.netNS, mover: mover, log: log, observe: func(datapath.Sweep) {}, due: wake.New(),
-		serving: map[datapath.Address][]netip.AddrPort{}, pending: map[datapath.Address]struct{}{},
+		kept: map[datapath.Address]keptFlows{}, pending: map[datapath.Address]struct{}{},
 	}
 }
 
@@ -65,9 +70,9 @@ func (s *sweeper) follow(st *state, write func() error) error {
 	}
 	for address := range st.changes.touched {
 		if frontend := st.winner(address).frontend; frontend != nil {
-			s.serving[address] = frontend.Serving
+			s.kept[address] = keptFlows{frontend.Serving, frontend.MovesInherited}
 		} else {
-			delete(s.serving, address)
+			delete(s.kept, address)
 		}
 	}
 	s.scheduleLocked(st.changes.sweep)
@@ -143,28 +148,36 @@ func (s *sweeper) sweep(addresses map[datapath.Address]struct{}, pass passKind) 
 	for query := range queries {
 		start := time.Now()
 		flows, listErr := table.List(query)
+		var stale, inherited []conntrack.Flow
 		s.mu.Lock()
-		flows = slices.DeleteFunc(flows, func(f conntrack.Flow) bool { return !isStale(f, addresses, s.serving, host) })
-		s.mu.Unlock()
-		if query.Unanswered {
-			suspects, flows = append(suspects, flows...), nil
-		} else if pass == firstPass {
-			var moveErr error
-			flows, moveErr = s.moveBusy(table, flows)
-			errs = append(errs, moveErr)
+		for _, f := range flows {
+			address := frontendOf(f, addresses, s.kept, host)
+			switch {
+			case !isStale(f, address, addresses, s.kept):
+			case query.Unanswered:
+				suspects = append(suspects, f)
+			case pass == firstPass && s.kept[address].movesInherited:
+				inherited = append(inherited, f)
+			default:
+				stale = append(stale, f)
+			}
 		}
-		deleted, err := table.Delete(flows)
-		errs = append(errs, listErr, err)
+		s.mu.Unlock()
+		idle, moveErr := s.moveBusy(table, inherited)
+		deleted, err := table.Delete(append(stale, idle...))
+		errs = append(errs, listErr, moveErr, err)
 		s.observe(datapath.Sweep{IPv6: query.IPv6, Deleted: deleted, Took: time.Since(start)})
 	}
 	return suspects, errors.Join(errs...)
 }
 
-// moveBusy moves those of one family's UDP flows that may await a reply, and returns the rest. A new process
-// cannot tell a backend that has gone from one that was draining, as after a change of selector.
+// moveBusy moves those of one family's UDP flows that may await a reply, and returns the rest.
 func (s *sweeper) moveBusy(table *conntrack.Conn, flows []conntrack.Flow) (rest []conntrack.Flow, err error) {
+	if len(flows) == 0 {
+		return nil, nil
+	}
 	timeouts, err := table.UDPTimeouts()
-	if err != nil || len(flows) == 0 {
+	if err != nil {
 		return flows, err
 	}
 	var busy []conntrack.Flow
@@ -201,28 +214,30 @@ func (s *sweeper) deleteIfUnanswered(suspects []conntrack.Flow) error {
 	return err
 }
 
-// isStale judges a UDP flow, or an unanswered one of another protocol.
-func isStale(
+// frontendOf returns the address of the frontend that serves a flow, or did: the one dialed, or else its node port.
+func frontendOf(
 	f conntrack.Flow,
 	swept map[datapath.Address]struct{},
-	serving map[datapath.Address][]netip.AddrPort,
+	kept map[datapath.Address]keptFlows,
 	host map[netip.Addr]bool,
-) bool {
-	if f.Retired {
-		return false
-	}
+) datapath.Address {
 	address := datapath.Address{IP: f.Dialed.Addr(), Port: f.Dialed.Port(), Protocol: datapath.Protocol(f.Protocol)}
-	_, isFrontend := serving[address]
+	_, isFrontend := kept[address]
 	if _, isSwept := swept[address]; !isFrontend && !isSwept && host[address.IP] {
 		address.IP = familyOf(address.IP).unspecified()
 	}
-	if _, isSwept := swept[address]; !isSwept {
+	return address
+}
+
+// isStale judges a UDP flow, or an unanswered one of another protocol.
+func isStale(f conntrack.Flow, address datapath.Address, swept map[datapath.Address]struct{}, kept map[datapath.Address]keptFlows) bool {
+	if _, isSwept := swept[address]; f.Retired || !isSwept {
 		return false
 	}
-	backends, isFrontend := serving[address]
+	frontend, isFrontend := kept[address]
 	if !isFrontend {
 		return f.Translated()
 	}
-	_, serves := slices.BinarySearchFunc(backends, f.Server, netip.AddrPort.Compare)
+	_, serves := slices.BinarySearchFunc(frontend.serving, f.Server, netip.AddrPort.Compare)
 	return !serves
 }

@@ -285,7 +285,7 @@ func TestAHandshakeUnderWaySurvivesItsBackendsLeaving(t *testing.T) {
 
 	address, deleted := n.address(datapath.TCP), 0
 	s := newSweeper(newMover("test", primaryZones, n.router.Fd()), slog.New(slog.DiscardHandler))
-	s.serving[address] = []netip.AddrPort{n.backend(1).AddrPort}
+	s.kept[address] = keptFlows{serving: []netip.AddrPort{n.backend(1).AddrPort}}
 	s.observe = func(pass datapath.Sweep) { deleted += pass.Deleted }
 	suspects, err := s.sweep(map[datapath.Address]struct{}{address: {}}, laterPass)
 	must(t, err)
