@@ -23,6 +23,14 @@ func TestEachPortReachesEachPodsOwnTarget(t *testing.T) {
 	other.TargetPort = 7000
 	firstPorts := map[string]int32{app.Pods()[0].Name: app.Spec.TargetPort}
 	firstPorts[addPod(app, other.Pod("other-ports")).Name] = other.TargetPort
+	// The announcer gives a node its share only after that node has put the pod in rotation.
+	app.Eventually("the second pod to get a share", func() error {
+		reply, err := app.Get(harness.PortHTTP)
+		if app.Must(err); reply.Pod != "other-ports" {
+			return errors.New("only the first pod answers")
+		}
+		return nil
+	})
 
 	for offset, ask := range map[int32]func() (wire.Reply, error){
 		0:                     func() (wire.Reply, error) { return app.Get(harness.PortHTTP) },

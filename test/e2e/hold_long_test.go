@@ -76,8 +76,9 @@ func restartUnderLoad(scene *harness.Scene) *harness.Traffic {
 	return traffic
 }
 
+// It runs alone, because a restart is held for only 2 s, and other tests can starve the daemons for longer.
 func TestAPodThatKubeletStopsLeavesTheRotationFirst(t *testing.T) {
-	restartUnderLoad(parallel(t)).WantNoLoss()
+	restartUnderLoad(exclusive(t)).WantNoLoss()
 }
 
 func kubeletStopsAPodInRotation(t *testing.T) {

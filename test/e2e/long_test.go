@@ -18,7 +18,7 @@ import (
 
 var waitingSlots = make(chan struct{}, 3)
 
-// waiting is parallel for a test that mostly waits, and so may run beside three busy ones.
+// waiting is parallel for a test that mostly waits, and so may run beside the busy ones.
 func waiting(t *testing.T) *harness.Scene { return inSlot(t, waitingSlots) }
 
 func TestBesideKubeProxyInNFTablesModeWhileCertificatesRotate(t *testing.T) {

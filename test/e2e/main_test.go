@@ -16,7 +16,7 @@ var cluster *harness.Cluster
 func TestMain(m *testing.M) {
 	os.Exit(harness.MainWithCommand(3, func(c *harness.Cluster) int {
 		cluster = c
-		// Three tests run their loads at a time, and may all aim their load at one node.
+		// Two tests run their loads at a time, and may both aim their load at one node.
 		err := c.Lab.FavourTraffic()
 		code := 1
 		if err == nil {
@@ -31,7 +31,8 @@ func TestMain(m *testing.M) {
 }
 
 // busySlots has room for as many standard loads as two cores carry.
-var busySlots = make(chan struct{}, 3)
+// Where waking a thread is slow, as on some virtual machines, each takes three quarters of a core.
+var busySlots = make(chan struct{}, 2)
 
 // parallel gives a scene to a test that disturbs nothing outside it.
 func parallel(t *testing.T) *harness.Scene { return inSlot(t, busySlots) }

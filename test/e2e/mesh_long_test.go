@@ -35,6 +35,7 @@ type meshCase struct {
 	ownHook  harness.OwnHook
 }
 
+// The cases run in turn, because a sidecar handles each connection twice more.
 func TestRolloutInAMesh(t *testing.T) {
 	if err := cluster.Lab.LoadProgram(t.Context(), mesh.Program, mesh.Image); err != nil {
 		t.Fatal(err)
@@ -46,7 +47,7 @@ func TestRolloutInAMesh(t *testing.T) {
 		"native Linkerd after": {mesh.Injector{Linkerd: true, Native: true}, afterOurs, harness.ExecHook},
 	} {
 		t.Run(name, func(t *testing.T) {
-			app := c.deploy(parallel(t), "true")
+			app := c.deploy(cluster.Scene(t), "true")
 			awaitCondition(app.Scene, app.Service, v1alpha1.ConditionProtected, metav1.ConditionTrue, v1alpha1.ReasonProtected, "")
 			traffic := app.StartLoad()
 			victim := replaceAllPods(app, traffic)
@@ -60,7 +61,7 @@ func TestRolloutInAMesh(t *testing.T) {
 		"twin before": {mesh.Injector{Native: true}, beforeOurs, harness.HTTPGetHook},
 	} {
 		t.Run(name, func(t *testing.T) {
-			app := c.deploy(parallel(t), "false")
+			app := c.deploy(cluster.Scene(t), "false")
 			app.Launch("doctor").Want(1, "MeshBlocksHold: service/web")
 			traffic, began := app.StartLoad(), time.Now()
 			victim := traffic.BusiestPod()

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -46,6 +47,20 @@ func deployOlder(s *harness.Scene, spec harness.Spec) *harness.App {
 	return app
 }
 
+// countPodsWithEvent makes one request. On full cores, one for each pod can outlast a stall.
+func countPodsWithEvent(scene *harness.Scene, pods []*corev1.Pod, reason, text string) (n int) {
+	var events corev1.EventList
+	scene.Must(scene.API.List(scene.T.Context(), &events, client.InNamespace(scene.Namespace), client.MatchingFields{"reason": reason}))
+	for _, pod := range pods {
+		if slices.ContainsFunc(events.Items, func(e corev1.Event) bool {
+			return e.InvolvedObject.UID == pod.UID && strings.Contains(e.Message, text)
+		}) {
+			n++
+		}
+	}
+	return n
+}
+
 // Each old pod has an endless connection, so each stall would keep one of the
 // ReplicaSet controller's five workers for as long as it may.
 func TestTwentyStalledRolloutsDoNotStarveAnother(t *testing.T) {
@@ -62,14 +77,7 @@ func TestTwentyStalledRolloutsDoNotStarveAnother(t *testing.T) {
 	for _, app := range apps {
 		rollouts = append(rollouts, app.Restart())
 	}
-	count := func(reason, text string) (n int) {
-		for _, pod := range old {
-			if scene.CheckEvent(pod, reason, text) == nil {
-				n++
-			}
-		}
-		return n
-	}
+	count := func(reason, text string) int { return countPodsWithEvent(scene, old, reason, text) }
 	scene.Eventually("more deletions than there are workers", func() error {
 		if count(v1alpha1.ReasonStallCutShort, "") < 3 {
 			return errors.New("too few have been cut short")
