@@ -36,8 +36,11 @@ test-fast:
 	go test -vet=off ./...
 
 # Those again under the race detector, and the ones that need namespaces or a real API server.
+# The detector makes the stories take minutes, so they meet it in test-long-sim.
+RACE := CGO_ENABLED=1 go test -vet=off -race -gcflags=all=-dwarf=false
 test-unit: lab-tools
-	CGO_ENABLED=1 go test -vet=off -race -gcflags=all=-dwarf=false -tags privileged ./...
+	$(RACE) -tags privileged $$(go list -tags privileged ./... | grep -v /test/stories)
+	go test -vet=off ./test/stories
 
 test-e2e:
 	$(E2E) -timeout 10m -tags e2e ./test/proxy
@@ -51,6 +54,7 @@ test-long:
 test-long-sim:
 	go test -vet=off -count=1 -timeout 30m -tags long ./test/sim
 	go test -vet=off -count=1 -tags long -run LongStories ./test/stories
+	$(RACE) -count=1 ./test/stories
 
 test-long-lab: lab-tools
 	go test -count=1 -timeout 15m -tags long ./test/lab
