@@ -44,6 +44,12 @@ var installGatewayAPI = sync.OnceValue(func() error {
 	if out, err := cluster.Lab.Kubectl(ctx, "apply", "--server-side", "-f", crds).CombinedOutput(); err != nil {
 		return fmt.Errorf("installing the CRDs: %w\n%s", err, out)
 	}
+	// The API server begins to serve each kind in its own time.
+	for _, list := range []client.ObjectList{&gatewayv1.GatewayList{}, &gatewayv1.TCPRouteList{}, &gatewayv1.UDPRouteList{}} {
+		if err := harness.Poll(ctx, fmt.Sprintf("the API to serve a %T", list), func() error { return cluster.API.List(ctx, list) }); err != nil {
+			return err
+		}
+	}
 	class := &gatewayv1.GatewayClass{ObjectMeta: metav1.ObjectMeta{Name: gatewayClass}, Spec: gatewayv1.GatewayClassSpec{ControllerName: v1alpha1.GatewayController}}
 	return harness.Poll(ctx, "the API to take a GatewayClass", func() error { return client.IgnoreAlreadyExists(cluster.API.Create(ctx, class)) })
 })

@@ -178,7 +178,12 @@ func theLargestServicesHoldUpNoOther(t *testing.T) {
 	}})
 	// On the announcer both loads would be masqueraded to one address, which costs second SYNs by itself.
 	inside := nodeThatDoesNotAnnounce(app)
-	loads := harness.Loads{app.StartLoad(), app.Start(loadOnClusterIP(app, inside).Only(harness.NewConnections))}
+	fromOutside, fromInside := app.Load(app.Service), loadOnClusterIP(app, inside).Only(harness.NewConnections)
+	// The two share one standard load's rate. The cores go to traffic first, and with too little
+	// left, the API server cannot write such a Service before its own timeout.
+	fromOutside.Rate /= 2
+	fromInside.Rate /= 2
+	loads := harness.Loads{app.Start(fromOutside), app.Start(fromInside)}
 	roll := func() time.Duration {
 		began := time.Now()
 		app.Restart().Await()

@@ -73,10 +73,8 @@ func TestTwentyStalledRolloutsDoNotStarveAnother(t *testing.T) {
 	for _, app := range apps {
 		old, streams = append(old, app.Pods()[0]), append(streams, app.StreamFrom(app.Pods()[0]))
 	}
-	var rollouts []harness.Rollout
-	for _, app := range apps {
-		rollouts = append(rollouts, app.Restart())
-	}
+	// One by one, the first stalls could run out before the last rollout has begun.
+	rollouts := harness.Together(t, apps, (*harness.App).Restart)
 	count := func(reason, text string) int { return countPodsWithEvent(scene, old, reason, text) }
 	scene.Eventually("more deletions than there are workers", func() error {
 		if count(v1alpha1.ReasonStallCutShort, "") < 3 {
